@@ -1,0 +1,5 @@
+//! The JSON bodies of requests and responses.
+
+mod clients;
+
+pub use clients::*;

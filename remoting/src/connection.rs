@@ -1,0 +1,227 @@
+//! The task that drives one connection: read, serve every frame that arrived, answer with one write.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::net::tcp::OwnedReadHalf;
+use tokio::net::{TcpStream, ToSocketAddrs};
+use tokio::time::{Instant, Sleep};
+
+use crate::{Decoder, Frame, FrameError, Peer, Refusal};
+
+/// The read buffer starts this small, so that many quiet connections cost little.
+const READ_BYTES_MIN: usize = 4 << 10;
+/// It doubles while reads fill it, up to this. Beyond that it grows only with a frame that is still arriving.
+const READ_BYTES_MAX: usize = 256 << 10;
+/// Replies go out when this much has gathered, while they are still in the processor's cache.
+const WRITE_BYTES: usize = 64 << 10;
+/// How often an active connection gives back the memory of its buffers.
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Serves the requests of one connection, in the order of their arrival. It is dropped when the connection ends.
+///
+/// No method may block. To answer later, keep the request's [`ReplyTo`](crate::ReplyTo) and the [`Peer`].
+pub trait Service: Send + 'static {
+    /// Serves one request. A reply that is ready goes into `out`; an error is sent as the reply.
+    fn serve(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<(), Refusal>;
+
+    /// Advances work that spans requests. Called after every run of requests, and whenever `cx` is woken.
+    fn progress(&mut self, _cx: &mut Context<'_>, _out: &mut Vec<u8>) {}
+
+    /// While this is pending nothing is read, which is how overload reaches the peer.
+    fn poll_ready(&mut self, _cx: &mut Context<'_>) -> Poll<()> {
+        Poll::Ready(())
+    }
+
+    /// Whether [`Self::progress`] still has replies to give. A connection that is ending waits for them.
+    fn owes_replies(&self) -> bool {
+        false
+    }
+
+    /// Gives back memory that a burst left in buffers.
+    fn release_spare_memory(&mut self) {}
+}
+
+/// The service of a client that expects no requests.
+#[derive(Debug)]
+pub struct NoService;
+
+impl Service for NoService {
+    fn serve(&mut self, request: &Frame<'_>, _: &mut Vec<u8>) -> Result<(), Refusal> {
+        Err(Refusal::unsupported(request.head.code))
+    }
+}
+
+/// Connects to a server. The connection lasts until the server or [`Peer::close`] ends it.
+pub async fn connect<S: Service>(
+    addr: impl ToSocketAddrs,
+    service: impl FnOnce(Peer) -> S,
+) -> io::Result<Peer> {
+    let connection = Connection::new(TcpStream::connect(addr).await?, service)?;
+    let peer = connection.peer.clone();
+    tokio::spawn(connection.run(None, std::future::pending()));
+    Ok(peer)
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Ending {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it was silent for too long")]
+    Idle,
+}
+
+pub(crate) struct Connection<S> {
+    socket: OwnedReadHalf,
+    peer: Peer,
+    service: S,
+    decoder: Decoder,
+    input: Vec<u8>,
+    /// How much of `input` has been served.
+    served: usize,
+    /// Whether `input` may hold whole frames, left over because the peer or the service was not ready.
+    backlog: bool,
+    output: Vec<u8>,
+    /// False once the peer has sent its last byte, or we are stopping.
+    reading: bool,
+    read_since_tick: bool,
+    /// Whether the timer is set to the idle timeout rather than to the next trim.
+    dozing: bool,
+}
+
+impl<S: Service> Connection<S> {
+    pub(crate) fn new(stream: TcpStream, service: impl FnOnce(Peer) -> S) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        let (socket, writer) = stream.into_split();
+        let peer = Peer::new(writer)?;
+        Ok(Self {
+            socket,
+            service: service(peer.clone()),
+            peer,
+            decoder: Decoder::default(),
+            input: Vec::new(),
+            served: 0,
+            backlog: false,
+            output: Vec::new(),
+            reading: true,
+            read_since_tick: false,
+            dozing: false,
+        })
+    }
+
+    /// Runs until the connection ends. After `stop`, it reads no more and ends once all replies are sent.
+    pub(crate) async fn run(mut self, idle_timeout: Option<Duration>, stop: impl Future<Output = ()>) {
+        let mut timer = pin!(tokio::time::sleep(TRIM_INTERVAL));
+        let mut stop = pin!(stop);
+        let result = poll_fn(|cx| {
+            self.reading = self.reading && stop.as_mut().poll(cx).is_pending();
+            let progress = self.poll_serve(cx)?;
+            self.poll_timer(cx, timer.as_mut(), idle_timeout)?;
+            progress.map(Ok)
+        })
+        .await;
+        if let Err::<(), Ending>(ending) = result {
+            tracing::debug!("the connection with {} ended: {ending}", self.peer.remote_addr());
+        }
+    }
+
+    /// Ready when there is nothing more to read and nothing more to send.
+    fn poll_serve(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Ending>> {
+        loop {
+            self.service.progress(cx, &mut self.output);
+            self.send_output();
+            let drained = self.peer.poll_drain(cx)?;
+            if !self.reading {
+                return if self.service.owes_replies() { Poll::Pending } else { drained.map(Ok) };
+            }
+            if drained.is_pending() && !self.peer.has_room() {
+                return Poll::Pending;
+            }
+            ready!(self.service.poll_ready(cx));
+            if !self.backlog {
+                self.reading = ready!(self.poll_read(cx))? > 0;
+            }
+            if let Err(error) = self.serve_frames() {
+                // The requests before the malformed frame were served, so they are still answered.
+                tracing::warn!("closing the connection with {}: {error}", self.peer.remote_addr());
+                self.reading = false;
+            }
+        }
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let was_full = self.input.len() == self.input.capacity();
+        self.input.drain(..std::mem::take(&mut self.served));
+        if was_full {
+            let roomier = (2 * self.input.capacity()).clamp(READ_BYTES_MIN, READ_BYTES_MAX);
+            self.input.reserve_exact(roomier.max(2 * self.input.len()) - self.input.len());
+        }
+        let count = ready!(pin!(self.socket.read_buf(&mut self.input)).poll(cx))?;
+        self.read_since_tick = true;
+        Poll::Ready(Ok(count))
+    }
+
+    fn serve_frames(&mut self) -> Result<(), FrameError> {
+        self.backlog = false;
+        while let Some((frame, frame_bytes)) = self.decoder.decode(&mut self.input[self.served..])? {
+            self.served += frame_bytes;
+            if frame.head.is_response() {
+                self.peer.complete_call(frame);
+            } else if let Err(refusal) = self.service.serve(&frame, &mut self.output) {
+                frame.reply_to().refuse(&mut self.output, &refusal);
+            }
+            if self.output.len() >= WRITE_BYTES {
+                self.backlog = true;
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn send_output(&mut self) {
+        self.peer.send(&self.output);
+        self.output.clear();
+    }
+
+    /// Trims the buffers each second while the peer is active, then sleeps until the idle timeout.
+    fn poll_timer(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut timer: Pin<&mut Sleep>,
+        idle_timeout: Option<Duration>,
+    ) -> Result<(), Ending> {
+        if self.dozing && self.read_since_tick {
+            self.dozing = false;
+            timer.as_mut().reset(Instant::now() + TRIM_INTERVAL);
+        }
+        while timer.as_mut().poll(cx).is_ready() {
+            if self.dozing && idle_timeout.is_some() {
+                return Err(Ending::Idle);
+            }
+            self.release_spare_memory();
+            self.dozing = !std::mem::take(&mut self.read_since_tick);
+            let wait =
+                if self.dozing { idle_timeout.unwrap_or(Duration::from_secs(3600)) } else { TRIM_INTERVAL };
+            timer.as_mut().reset(Instant::now() + wait);
+        }
+        Ok(())
+    }
+
+    fn release_spare_memory(&mut self) {
+        self.input.drain(..std::mem::take(&mut self.served));
+        self.input.shrink_to(if self.read_since_tick { READ_BYTES_MAX } else { READ_BYTES_MIN });
+        self.output = Vec::new();
+        self.peer.release_spare_memory();
+        self.service.release_spare_memory();
+    }
+}
+
+impl<S> Drop for Connection<S> {
+    fn drop(&mut self) {
+        self.peer.close();
+    }
+}

@@ -1,0 +1,7 @@
+//! The fields of each request and response.
+
+mod broker;
+mod namesrv;
+
+pub use broker::*;
+pub use namesrv::*;
