@@ -1,0 +1,60 @@
+//! The name server's keys.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::format::{FLAG, Format, IdleSeconds, LocalPath, MILLIS, Number, Optional, in_home};
+use crate::key::{Rank, configuration};
+use crate::load::Loader;
+use crate::network::{self, Addresses, BindAddress};
+use crate::{BindReason, ConfigError, Loaded, Sources, unsupported};
+
+configuration! {
+    /// The settings of `mqnamesrv`.
+    pub struct NamesrvConfig {
+        Important "listenPort" as Number(0, u16::MAX) => listen_port: u16 = 9876;
+        /// As it was given; [`Self::bind_ip`] is the address to listen on.
+        Important "bindAddress" as Optional(BindAddress) => bind_address: Option<IpAddr> = None;
+        /// What `-n` said. It matters only in that it may name a network.
+        Ordinary "namesrvAddr" as Addresses => namesrv_addrs: Vec<String> = Vec::new();
+        Important "kvConfigPath" as LocalPath => kv_config_path: PathBuf = in_home("namesrv/kvConfig.json");
+        Ordinary "orderMessageEnable" as FLAG => order_message_enable: bool = false;
+        /// The time between looks for brokers that have gone silent.
+        Ordinary "scanNotActiveBrokerInterval" as MILLIS => scan_interval: Duration = Duration::from_secs(5);
+        /// How long a silent connection stays open. Never zero.
+        Ordinary "serverChannelMaxIdleTimeSeconds" as IdleSeconds
+            => idle_timeout: Duration = Duration::from_secs(120);
+    }
+}
+
+impl NamesrvConfig {
+    const FIXED: &[(Rank, &str, &str)] = &[];
+
+    pub fn load(sources: &Sources) -> Result<Loaded<Self>, ConfigError> {
+        // NAMESRV_ADDR is exported for clients and brokers. It must not open a name server by accident.
+        let sources = Sources { namesrv_env: None, ..sources.clone() };
+        let mut loader = Loader::run(&sources, Self::KEYS, unsupported::IN_NAMESRV)?;
+
+        let Self { listen_port, namesrv_addrs, .. } = &loader.loaded.config;
+        let port_suffix = format!(":{listen_port}");
+        if !namesrv_addrs.is_empty() && !namesrv_addrs.iter().any(|addr| addr.ends_with(&port_suffix)) {
+            let remark = format!("does not set the port, which is {listen_port}; listenPort does");
+            loader.warn("namesrvAddr", &remark);
+        }
+        Ok(loader.loaded)
+    }
+
+    /// The address to listen on: loopback, unless a setting names a network.
+    pub fn bind_ip(&self) -> IpAddr {
+        self.binding().0
+    }
+
+    pub fn bind_reason(&self) -> BindReason {
+        self.binding().1
+    }
+
+    fn binding(&self) -> (IpAddr, BindReason) {
+        network::binding(self.bind_address, None, &self.namesrv_addrs)
+    }
+}
