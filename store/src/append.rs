@@ -1,0 +1,264 @@
+//! Staging records at the end of the log.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use apogee_message::{Message, Placement, Position, Record, sys_flag};
+use parking_lot::MutexGuard;
+
+use crate::error::Result;
+use crate::log::control::Control;
+use crate::log::seal::{Marks, Settles};
+use crate::log::segment::{NewSegment, Segment};
+use crate::log::{BLANK_MAGIC, PREFIX_BYTES, RECORD_BYTES_MAX, write_prefix};
+use crate::state::{NO_HOST, State};
+use crate::{Catalog, Change, Kind, QueueKey, Role, Store};
+
+/// Keeps one record of offsets far below the size limit.
+const OFFSETS_PER_RECORD: usize = 10_000;
+
+/// Records that have their places in the log and are yet to be written.
+#[derive(Default)]
+pub(crate) struct Staged {
+    pub(crate) bytes: Vec<u8>,
+    /// The segments that begin among these records, each with its place in `bytes`.
+    pub(crate) rolls: Vec<(usize, NewSegment)>,
+}
+
+/// Where a message was put.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stored {
+    pub position: Position,
+    /// 0 for a message that waits.
+    pub queue_offset: u64,
+}
+
+/// The store under its lock, for reading the catalog and appending in one step. Hold it briefly.
+///
+/// What is appended shows in the catalog at once, and reaches the disk with [`Store::commit`].
+/// A call that fails has appended nothing.
+pub struct Locked<'a> {
+    store: &'a Store,
+    pub(crate) state: MutexGuard<'a, State>,
+}
+
+impl Store {
+    #[inline]
+    pub fn lock(&self) -> Locked<'_> {
+        Locked { store: self, state: self.state.lock() }
+    }
+
+    /// Makes the next segment once the present one is half full, so that no append has to wait for that.
+    pub fn prepare_segment(&self) -> Result<()> {
+        let state = self.state.lock();
+        let segment = newest_segment(&state).clone();
+        if segment.end - state.end > (segment.end - segment.start) / 2 {
+            return Ok(());
+        }
+        // Taken before the state is let go, so that the log cannot move on meanwhile.
+        let mut spare = self.spare.lock();
+        drop(state);
+        if spare.is_none() {
+            *spare = Some(NewSegment::create(&self.folder, segment.end, self.options.segment_bytes)?);
+        }
+        Ok(())
+    }
+}
+
+fn newest_segment(state: &State) -> &Arc<Segment> {
+    state.view.segments.last().expect("an open store has a segment")
+}
+
+impl Deref for Locked<'_> {
+    type Target = Catalog;
+
+    #[inline]
+    fn deref(&self) -> &Catalog {
+        &self.state.catalog
+    }
+}
+
+impl Locked<'_> {
+    /// The end of all that is staged. Once the store is visible up to here, all of it may be acknowledged.
+    pub fn end(&self) -> Position {
+        self.state.end
+    }
+
+    /// Appends a message to a topic that exists.
+    #[inline]
+    pub fn append(&mut self, message: &Message<'_>, role: Role, now_ms: u64) -> Result<Stored> {
+        self.append_settling(message, role, Settles::Nothing, Position(0), now_ms)
+    }
+
+    /// Appends all of the messages, to topics that exist, or none.
+    pub fn append_batch<'m>(
+        &mut self,
+        messages: impl Iterator<Item = Message<'m>> + Clone,
+        now_ms: u64,
+        mut each: impl FnMut(Stored),
+    ) -> Result<()> {
+        self.make_room(messages.clone().map(|message| message.record_bytes(NO_HOST)).sum(), now_ms)?;
+        for message in messages {
+            each(self.stage_message(&message, Role::Queued, Settles::Nothing, Position(0), now_ms));
+        }
+        Ok(())
+    }
+
+    /// Ends an open transaction by appending `message`. Gives `None`, and does nothing, if it is already decided.
+    pub fn commit_transaction(
+        &mut self,
+        transaction: Position,
+        message: &Message<'_>,
+        role: Role,
+        now_ms: u64,
+    ) -> Result<Option<Stored>> {
+        let message =
+            Message { sys_flag: message.sys_flag & !sys_flag::TRANSACTION | sys_flag::COMMITTED, ..*message };
+        let is_open = self.transactions().contains_key(&transaction);
+        is_open
+            .then(|| self.append_settling(&message, role, Settles::Transaction, transaction, now_ms))
+            .transpose()
+    }
+
+    pub fn change(&mut self, change: Change, now_ms: u64) -> Result<()> {
+        self.append_control(Control::Change(change), now_ms)
+    }
+
+    /// Moves a group in a queue. It takes effect now and is logged by [`Self::log_offsets`]. An offset past the
+    /// queue's end is never stored: it would make the group skip the messages that get those offsets.
+    pub fn commit_offset(&mut self, group: &str, key: QueueKey, offset: u64) -> bool {
+        let state = &mut *self.state;
+        let in_range = state.catalog.queue(key).is_some_and(|queue| offset <= queue.max_offset);
+        let Some(group) = state.catalog.groups.get_mut(group).filter(|_| in_range) else { return false };
+        if group.offsets.insert(key, offset) != Some(offset) {
+            group.unlogged.insert(key);
+            state.has_unlogged_offsets = true;
+        }
+        true
+    }
+
+    /// Appends the offsets that have changed since the last call.
+    pub fn log_offsets(&mut self, now_ms: u64) -> Result<()> {
+        if !self.state.has_unlogged_offsets {
+            return Ok(());
+        }
+        let mut changes = Vec::new();
+        for (name, group) in self.groups().filter(|(_, group)| !group.unlogged.is_empty()) {
+            let offsets: Vec<_> =
+                group.unlogged.iter().filter_map(|key| Some((*key, *group.offsets.get(key)?))).collect();
+            let change =
+                |offsets: &[_]| Change::SetOffsets { group: name.clone(), offsets: offsets.to_vec() };
+            changes.extend(offsets.chunks(OFFSETS_PER_RECORD).map(change));
+        }
+        changes.into_iter().try_for_each(|change| self.change(change, now_ms))?;
+        self.state.catalog.groups.values_mut().for_each(|group| group.unlogged.clear());
+        self.state.has_unlogged_offsets = false;
+        Ok(())
+    }
+
+    /// Closes the open index part and takes a snapshot, both to be saved in the background.
+    pub fn checkpoint(&mut self, now_ms: u64) -> Result<()> {
+        let record = Control::Checkpoint.encode(now_ms);
+        self.make_room_in_segment(record.len())?;
+        self.stage_control(Control::Checkpoint, &record, now_ms);
+        self.store.alarms.indexer.ring();
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn append_settling(
+        &mut self,
+        message: &Message<'_>,
+        role: Role,
+        settles: Settles,
+        origin: Position,
+        now_ms: u64,
+    ) -> Result<Stored> {
+        self.make_room(message.record_bytes(NO_HOST), now_ms)?;
+        Ok(self.stage_message(message, role, settles, origin, now_ms))
+    }
+
+    fn append_control(&mut self, control: Control, now_ms: u64) -> Result<()> {
+        let record = control.encode(now_ms);
+        self.make_room(record.len(), now_ms)?;
+        self.stage_control(control, &record, now_ms);
+        Ok(())
+    }
+
+    fn stage_control(&mut self, control: Control, record: &[u8], now_ms: u64) {
+        assert!(record.len() <= RECORD_BYTES_MAX, "recovery could not read this record");
+        self.state.staged.bytes.extend_from_slice(record);
+        self.state.apply_control(control, record.len(), now_ms);
+    }
+
+    fn stage_message(
+        &mut self,
+        message: &Message<'_>,
+        role: Role,
+        settles: Settles,
+        origin: Position,
+        now_ms: u64,
+    ) -> Stored {
+        let state = &mut *self.state;
+        let (kind, queue_offset) = match role {
+            Role::Queued => {
+                let topic = state.catalog.topic(message.topic).expect("the caller checked the topic");
+                (Kind::Queued, topic.queue(message.queue_id).next_offset)
+            }
+            Role::Timer { due_ms } => (Kind::Timer, due_ms),
+            Role::Half { check_at_ms } => (Kind::Half, check_at_ms),
+        };
+        if kind == Kind::Timer && queue_offset < state.timer_alarm_ms {
+            state.timer_alarm_ms = 0;
+            self.store.alarms.timers.ring();
+        }
+        let (position, store_ms) = (state.end, now_ms.max(state.catalog.newest_ms));
+        let placement = Placement { queue_offset, position, store_ms, store_host: NO_HOST, origin };
+        let marks = Marks { kind, settles };
+
+        let start = state.staged.bytes.len();
+        message.encode(&placement, &mut state.staged.bytes);
+        let record = &mut state.staged.bytes[start..];
+        marks.write(record);
+        let size = record.len();
+        assert!(size <= RECORD_BYTES_MAX, "recovery could not read this record");
+        state
+            .apply_message(&Record { message: *message, placement }, size, marks)
+            .expect("it follows from the state");
+        Stored { position, queue_offset: if kind == Kind::Queued { queue_offset } else { 0 } }
+    }
+
+    /// Does all that can fail before `bytes` of records are staged.
+    #[inline]
+    fn make_room(&mut self, bytes: usize, now_ms: u64) -> Result<()> {
+        let part = &self.state.open_part;
+        if part.is_full() || self.state.end - part.info.start >= self.store.options.checkpoint_bytes {
+            self.checkpoint(now_ms)?;
+        }
+        self.make_room_in_segment(bytes)
+    }
+
+    #[inline]
+    fn make_room_in_segment(&mut self, bytes: usize) -> Result<()> {
+        self.store.check_running()?;
+        let needed = (bytes + PREFIX_BYTES) as u64;
+        if newest_segment(&self.state).end - self.state.end >= needed { Ok(()) } else { self.roll(needed) }
+    }
+
+    /// Ends the segment and starts one with at least `needed` bytes, so no record is too large for the log.
+    #[cold]
+    fn roll(&mut self, needed: u64) -> Result<()> {
+        let store = self.store;
+        let start = newest_segment(&self.state).end;
+        let next = match store.spare.lock().take() {
+            Some(spare) if spare.segment.file.size() >= needed => spare,
+            _ => NewSegment::create(&store.folder, start, store.options.segment_bytes.max(needed))?,
+        };
+        let state = &mut *self.state;
+        write_prefix(start - state.end, BLANK_MAGIC, &mut state.staged.bytes);
+        state.apply_blank(next.segment.clone());
+        state.staged.rolls.push((state.staged.bytes.len(), next));
+        store.alarms.indexer.ring();
+        Ok(())
+    }
+}

@@ -1,0 +1,300 @@
+//! What the store knows apart from messages and their indexes. A snapshot is this, encoded.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use apogee_message::Position;
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::index::PartInfo;
+use crate::timers::PendingTimers;
+use crate::{Change, Location};
+
+/// Never reused, so a topic that is created again shares nothing with its namesake.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TopicId(pub(crate) u32);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct QueueKey {
+    pub topic: TopicId,
+    pub queue_id: u32,
+}
+
+/// When something happened, by the log and by the clock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Moment {
+    pub position: Position,
+    pub time_ms: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopicConfig {
+    pub read_queue_count: u32,
+    pub write_queue_count: u32,
+    pub permission: u32,
+    pub sys_flag: i32,
+    pub ordered: bool,
+    pub attributes: BTreeMap<String, String>,
+}
+
+impl TopicConfig {
+    /// How many queues there are, for reading or for writing.
+    pub fn queue_count(&self) -> u32 {
+        self.read_queue_count.max(self.write_queue_count)
+    }
+
+    /// Where a message for `queue_id` goes that was accepted earlier. The topic may have shrunk since.
+    pub fn delivery_queue(&self, queue_id: u32) -> u32 {
+        if queue_id < self.queue_count() { queue_id } else { queue_id % self.read_queue_count.max(1) }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    pub config: TopicConfig,
+    pub created: Moment,
+    /// Each time the topic gained queues: how many it had had until then, and when.
+    growth: Vec<(u32, Moment)>,
+    widest_queue_count: u32,
+    /// Only as many as the highest queue that has had a message.
+    queues: Vec<Queue>,
+}
+
+impl Topic {
+    pub fn key(&self, queue_id: u32) -> QueueKey {
+        QueueKey { topic: self.id, queue_id }
+    }
+
+    pub fn queue(&self, queue_id: u32) -> Queue {
+        self.queues.get(queue_id as usize).copied().unwrap_or_default()
+    }
+
+    pub fn queue_created(&self, queue_id: u32) -> Moment {
+        self.growth
+            .iter()
+            .rfind(|(count_before, _)| *count_before <= queue_id)
+            .map_or(self.created, |(_, at)| *at)
+    }
+
+    pub(crate) fn queue_mut(&mut self, queue_id: u32) -> &mut Queue {
+        if self.queues.len() <= queue_id as usize {
+            self.queues.resize(queue_id as usize + 1, Queue::default());
+        }
+        &mut self.queues[queue_id as usize]
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Queue {
+    /// The oldest offset that has not expired.
+    pub min_offset: u64,
+    /// One past the newest visible message.
+    #[serde(skip)]
+    pub max_offset: u64,
+    /// Where the message with offset 0 is, or was.
+    pub first_position: Position,
+    /// One past the newest staged message.
+    pub(crate) next_offset: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupConfig {
+    pub consume_enabled: bool,
+    pub broadcast_enabled: bool,
+    pub ordered: bool,
+    pub notify_members: bool,
+    pub retry_queue_count: u32,
+    pub retry_count_max: i32,
+}
+
+impl Default for GroupConfig {
+    fn default() -> Self {
+        Self {
+            consume_enabled: true,
+            broadcast_enabled: true,
+            ordered: false,
+            notify_members: true,
+            retry_queue_count: 1,
+            retry_count_max: 16,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    pub config: GroupConfig,
+    /// When the group first subscribed to each topic.
+    pub subscribed: BTreeMap<Arc<str>, Moment>,
+    pub offsets: BTreeMap<QueueKey, u64>,
+    /// The client that was last given each queue's lock.
+    pub holders: BTreeMap<QueueKey, Arc<str>>,
+    /// The offsets that are newer than the log.
+    #[serde(skip)]
+    pub(crate) unlogged: BTreeSet<QueueKey>,
+}
+
+/// A half message that awaits its decision. Its key is the position at which it was first stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OpenTransaction {
+    /// Where the message is now. It moves when its segment expires.
+    pub location: Location,
+    pub opened_ms: u64,
+    pub check_count: u32,
+    pub check_at_ms: u64,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Catalog {
+    topics: HashMap<TopicId, Topic>,
+    #[serde(skip)]
+    topic_ids: HashMap<Arc<str>, TopicId>,
+    next_topic_id: TopicId,
+    pub(crate) groups: HashMap<Arc<str>, Group>,
+    pub(crate) transactions: BTreeMap<Position, OpenTransaction>,
+    pub(crate) timers: PendingTimers,
+    /// The closed index parts, oldest first.
+    pub(crate) parts: Vec<PartInfo>,
+    /// What came before has expired.
+    pub(crate) log_start: Position,
+    /// The time of the newest record. Store times never go back, so they can be searched.
+    pub(crate) newest_ms: u64,
+}
+
+impl Catalog {
+    #[inline]
+    pub fn topic(&self, name: &str) -> Option<&Topic> {
+        self.topics.get(self.topic_ids.get(name)?)
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Option<&Topic> {
+        self.topics.get(&id)
+    }
+
+    /// The topic of the record at `position`, unless that has been deleted since.
+    pub fn topic_of_record(&self, name: &str, position: Position) -> Option<&Topic> {
+        self.topic(name).filter(|topic| topic.created.position < position)
+    }
+
+    pub fn topics(&self) -> impl ExactSizeIterator<Item = &Topic> {
+        self.topics.values()
+    }
+
+    pub fn queue(&self, key: QueueKey) -> Option<Queue> {
+        Some(self.topics.get(&key.topic)?.queue(key.queue_id))
+    }
+
+    pub fn group(&self, name: &str) -> Option<&Group> {
+        self.groups.get(name)
+    }
+
+    pub fn groups(&self) -> impl ExactSizeIterator<Item = (&Arc<str>, &Group)> {
+        self.groups.iter()
+    }
+
+    pub fn transactions(&self) -> &BTreeMap<Position, OpenTransaction> {
+        &self.transactions
+    }
+
+    pub fn pending_timer_count(&self) -> u64 {
+        self.timers.count()
+    }
+
+    #[inline]
+    pub(crate) fn topic_mut(&mut self, name: &str) -> Option<&mut Topic> {
+        self.topics.get_mut(self.topic_ids.get(name)?)
+    }
+
+    #[inline]
+    pub(crate) fn queue_mut(&mut self, key: QueueKey) -> Option<&mut Queue> {
+        Some(self.topics.get_mut(&key.topic)?.queue_mut(key.queue_id))
+    }
+
+    /// Fills in what a snapshot leaves out.
+    pub(crate) fn restore(&mut self) {
+        self.topic_ids = self.topics.values().map(|topic| (topic.name.clone(), topic.id)).collect();
+        for queue in self.topics.values_mut().flat_map(|topic| &mut topic.queues) {
+            queue.max_offset = queue.next_offset;
+        }
+    }
+
+    pub(crate) fn apply(&mut self, change: Change, at: Moment) {
+        match change {
+            Change::SetTopic { name, config } => self.set_topic(name, config, at),
+            Change::DeleteTopic { name } => self.delete_topic(&name),
+            Change::SetGroup { name, config } => self.groups.entry(name).or_default().config = config,
+            Change::DeleteGroup { name } => drop(self.groups.remove(&name)),
+            Change::Subscribe { group, topic } => {
+                if let Some(group) = self.groups.get_mut(&group) {
+                    group.subscribed.entry(topic).or_insert(at);
+                }
+            }
+            Change::SetOffsets { group, offsets } => {
+                if let Some(group) = self.groups.get_mut(&group) {
+                    group
+                        .offsets
+                        .extend(offsets.into_iter().filter(|(key, _)| self.topics.contains_key(&key.topic)));
+                }
+            }
+            Change::SetHolder { group, queues, client_id } => {
+                let Some(group) = self.groups.get_mut(&group) else { return };
+                for key in queues.into_iter().filter(|key| self.topics.contains_key(&key.topic)) {
+                    match &client_id {
+                        Some(client_id) => group.holders.insert(key, client_id.clone()),
+                        None => group.holders.remove(&key),
+                    };
+                }
+            }
+            Change::CancelTimer { position, ordinal } => self.timers.settle(position, ordinal),
+            Change::RollBack { transaction } => drop(self.transactions.remove(&transaction)),
+            Change::Checked { transaction, check_count, check_at_ms } => {
+                if let Some(open) = self.transactions.get_mut(&transaction) {
+                    (open.check_count, open.check_at_ms) = (check_count, check_at_ms);
+                }
+            }
+        }
+    }
+
+    fn set_topic(&mut self, name: Arc<str>, config: TopicConfig, at: Moment) {
+        let queue_count = config.queue_count();
+        if let Some(topic) = self.topic_mut(&name) {
+            if queue_count > topic.widest_queue_count {
+                topic.growth.push((std::mem::replace(&mut topic.widest_queue_count, queue_count), at));
+            }
+            topic.config = config;
+            return;
+        }
+        let id = self.next_topic_id;
+        self.next_topic_id.0 += 1;
+        self.topic_ids.insert(name.clone(), id);
+        let topic = Topic {
+            id,
+            name,
+            config,
+            created: at,
+            growth: Vec::new(),
+            widest_queue_count: queue_count,
+            queues: Vec::new(),
+        };
+        self.topics.insert(id, topic);
+    }
+
+    fn delete_topic(&mut self, name: &str) {
+        let Some(id) = self.topic_ids.remove(name) else { return };
+        self.topics.remove(&id);
+        let queues = QueueKey { topic: id, queue_id: 0 }..=QueueKey { topic: id, queue_id: u32::MAX };
+        for group in self.groups.values_mut() {
+            remove_range(&mut group.offsets, &queues);
+            remove_range(&mut group.holders, &queues);
+        }
+    }
+}
+
+fn remove_range<V>(map: &mut BTreeMap<QueueKey, V>, keys: &RangeInclusive<QueueKey>) {
+    while let Some((&key, _)) = map.range(keys.clone()).next() {
+        map.remove(&key);
+    }
+}

@@ -1,0 +1,61 @@
+//! The store's only way to its files, narrow enough for a test to fake.
+//!
+//! What the store assumes: a write, a new size or a change to a folder may be lost, torn at sector bounds or
+//! reordered until the file or the folder is synced. Every error names its file.
+
+mod os;
+mod system;
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use os::OsDisk;
+
+pub trait Disk: Send + Sync {
+    /// Creates one folder, unless it exists. Gives `NotFound` if its parent does not.
+    fn create_folder(&self, path: &Path) -> io::Result<()>;
+    /// The names in a folder.
+    fn list(&self, folder: &Path) -> io::Result<Vec<String>>;
+    fn sync_folder(&self, path: &Path) -> io::Result<()>;
+    /// Opens a file, creating it empty if need be.
+    fn open_for_writing(&self, path: &Path) -> io::Result<Arc<dyn WriteFile>>;
+    /// Opens a file at its present size. Later writes within that size show.
+    fn open_for_reading(&self, path: &Path) -> io::Result<Arc<dyn ReadFile>>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Takes a lock that lasts as long as the result or the process. `None` if someone else has it.
+    fn lock(&self, path: &Path) -> io::Result<Option<Box<dyn Send + Sync>>>;
+    fn space(&self, folder: &Path) -> io::Result<Space>;
+}
+
+pub trait WriteFile: Send + Sync {
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    fn truncate(&self, len: u64) -> io::Result<()>;
+    /// Makes the file read as zeros from `offset` on, keeping its size. The space may be given up.
+    fn clear_from(&self, offset: u64) -> io::Result<()>;
+    /// Extends the file with zeros and claims the space for them.
+    fn allocate(&self, len: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+}
+
+pub trait ReadFile: Send + Sync {
+    fn size(&self) -> u64;
+    /// Appends `len` bytes to `out`. Gives `UnexpectedEof` if the file ends before them.
+    fn read(&self, offset: u64, len: usize, access: Access, out: &mut Vec<u8>) -> io::Result<()>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// The bytes were written moments ago, so they are in memory.
+    Recent,
+    /// Gives `WouldBlock` rather than wait for the disk.
+    IfCached,
+    Blocking,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Space {
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+}

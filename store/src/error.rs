@@ -1,0 +1,49 @@
+//! What can go wrong in a store.
+
+use std::io;
+use std::path::PathBuf;
+
+use apogee_message::Position;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(transparent)]
+    Io(io::Error),
+    /// Only from a read with [`Wait::Never`](crate::Wait::Never).
+    #[error("the data is not in memory")]
+    Cold,
+    #[error("{} is damaged at byte {offset}: {cause}", path.display())]
+    Damaged { path: PathBuf, offset: u64, cause: String },
+    #[error("the log in {} has no segment that starts at {position}", folder.display())]
+    MissingSegment { folder: PathBuf, position: Position },
+    #[error("no message is stored at commit-log offset {0}")]
+    NoRecord(Position),
+    #[error("the message has expired, or its topic was deleted")]
+    Gone,
+    #[error("the store has stopped: {0}")]
+    Stopped(String),
+    #[error("another broker is using {}; give each its own storePathRootDir", .0.display())]
+    InUse(PathBuf),
+    #[error(
+        "{} holds files of Apache RocketMQ or of another store, which were left untouched; \
+         set storePathRootDir to an empty folder",
+        .0.display()
+    )]
+    Foreign(PathBuf),
+    #[error("{} was written by a newer release, in format {format}", path.display())]
+    NewerFormat { path: PathBuf, format: u32 },
+}
+
+impl From<io::Error> for StoreError {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::WouldBlock { Self::Cold } else { Self::Io(error) }
+    }
+}
+
+impl StoreError {
+    pub(crate) fn damaged(path: impl Into<PathBuf>, offset: u64, cause: impl ToString) -> Self {
+        Self::Damaged { path: path.into(), offset, cause: cause.to_string() }
+    }
+}
+
+pub(crate) type Result<T, E = StoreError> = std::result::Result<T, E>;

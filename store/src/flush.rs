@@ -1,0 +1,202 @@
+//! Taking staged records to the disk, in groups.
+//!
+//! There is no timer: what is staged during one write or sync forms the next group.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use apogee_message::Position;
+
+use crate::Store;
+use crate::append::Staged;
+use crate::disk::WriteFile;
+use crate::error::{Result, StoreError};
+use crate::log::segment::NewSegment;
+use crate::log::{BLANK_MAGIC, prefix, seal};
+
+/// While a flush takes less than this, callers do it themselves, which saves two hops between threads.
+const QUICK_FLUSH: Duration = Duration::from_micros(500);
+
+/// The first sync of an allocated block must also commit the file system's journal, which doubles its time. For
+/// groups smaller than this it pays to fill the blocks ahead with zeros; for larger ones the bytes cost more.
+const SMALL_GROUP_BYTES: usize = 32 << 10;
+static ZEROS: [u8; 256 << 10] = [0; _];
+
+/// What an idle store keeps of its two buffers.
+const BUFFER_BYTES_KEPT: usize = 1 << 20;
+
+/// Whether the disk has lately been too slow to wait for.
+#[derive(Default)]
+pub(crate) struct Pace {
+    slow: AtomicBool,
+}
+
+pub(crate) struct Writer {
+    current: NewSegment,
+    written: Position,
+    zeroed: Position,
+    /// The finished segments that are not synced yet.
+    unsynced: Vec<Arc<dyn WriteFile>>,
+    /// Changes places with the staged records, so that neither buffer is allocated again.
+    group: Staged,
+}
+
+impl Writer {
+    pub(crate) fn new(current: NewSegment, end: Position) -> Self {
+        Self { current, written: end, zeroed: end, unsynced: Vec::new(), group: Staged::default() }
+    }
+
+    fn write_group(&mut self, store_id: u64, zero_ahead: bool) -> Result<()> {
+        let mut group = mem::take(&mut self.group);
+        let mut start = 0;
+        for (end, next) in group.rolls.drain(..) {
+            self.write_records(&mut group.bytes[start..end], store_id)?;
+            (start, self.written) = (end, next.segment.start);
+            self.unsynced.push(mem::replace(&mut self.current, next).file);
+        }
+        self.write_records(&mut group.bytes[start..], store_id)?;
+        if zero_ahead
+            && group.bytes.len() < SMALL_GROUP_BYTES
+            && self.zeroed < self.written + SMALL_GROUP_BYTES as u64
+        {
+            let (segment, from) = (&self.current.segment, self.zeroed.max(self.written));
+            self.zeroed = segment.end.min(from + ZEROS.len() as u64);
+            self.current.file.write_at(from - segment.start, &ZEROS[..(self.zeroed - from) as usize])?;
+        }
+        group.bytes.clear();
+        self.group = group;
+        Ok(())
+    }
+
+    /// Checksums are added here and not when staging, to keep them from under the state lock.
+    fn write_records(&mut self, records: &mut [u8], store_id: u64) -> Result<()> {
+        let mut at = 0;
+        while at < records.len() {
+            let (size, magic) = prefix(&records[at..]);
+            if magic == BLANK_MAGIC {
+                break;
+            }
+            seal::seal(&mut records[at..][..size], self.written + at as u64, store_id);
+            at += size;
+        }
+        self.current.file.write_at(self.written - self.current.segment.start, records)?;
+        self.written = self.written + records.len() as u64;
+        Ok(())
+    }
+}
+
+impl Store {
+    /// Sends what is staged on its way to being visible. This blocks only as long as a quick disk takes;
+    /// on a slow or busy one it leaves the work to the flusher thread.
+    pub fn commit(&self) {
+        let is_quick = !self.pace.slow.load(Ordering::Relaxed);
+        // Errors reach everyone who waits, as the store's failure.
+        if self.options.sync_before_visible {
+            match is_quick.then(|| self.syncing.try_lock()).flatten() {
+                Some(_syncing) => drop(self.paced(|| self.sync_locked())),
+                None => self.alarms.flusher.ring(),
+            }
+        } else {
+            match is_quick.then(|| self.writer.try_lock_for(QUICK_FLUSH)).flatten() {
+                Some(mut writer) => drop(self.paced(|| self.write_locked(&mut writer))),
+                None => self.alarms.flusher.ring(),
+            }
+        }
+    }
+
+    /// Makes all that is staged visible.
+    pub fn flush(&self) -> Result<()> {
+        if self.options.sync_before_visible {
+            let _syncing = self.syncing.lock();
+            self.paced(|| self.sync_locked())
+        } else {
+            let mut writer = self.writer.lock();
+            self.paced(|| self.write_locked(&mut writer))
+        }
+    }
+
+    /// Makes all that is staged durable.
+    pub fn sync(&self) -> Result<()> {
+        let _syncing = self.syncing.lock();
+        self.sync_locked()
+    }
+
+    /// Runs a flush and notes how long it took, unless it had nothing to do.
+    fn paced(&self, flush: impl FnOnce() -> Result<()>) -> Result<()> {
+        let (started, visible) = (Instant::now(), self.visible());
+        flush()?;
+        if self.visible() > visible {
+            self.pace.slow.store(started.elapsed() > QUICK_FLUSH, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    fn write_locked(&self, writer: &mut Writer) -> Result<()> {
+        self.check_running()?;
+        {
+            let mut state = self.state.lock();
+            if state.staged.bytes.is_empty() {
+                return Ok(());
+            }
+            mem::swap(&mut state.staged, &mut writer.group);
+            state.waiters.wake_producers();
+            Self::wake(state);
+        }
+        writer.write_group(self.id(), self.options.sync_before_visible).map_err(|error| self.fail(&error))?;
+        if !self.options.sync_before_visible {
+            self.advance(writer.written);
+        }
+        Ok(())
+    }
+
+    fn sync_locked(&self) -> Result<()> {
+        let mut writer = self.writer.lock();
+        self.write_locked(&mut writer)?;
+        let (written, finished, current) =
+            (writer.written, mem::take(&mut writer.unsynced), writer.current.file.clone());
+        drop(writer);
+        if written > self.synced() {
+            // Linux may drop the pages that it failed to write, and a second sync would then falsely succeed.
+            finished
+                .iter()
+                .chain([&current])
+                .try_for_each(|file| file.sync())
+                .map_err(|error| self.fail(&error))?;
+            self.synced.advance(written);
+            self.advance(written);
+        }
+        Ok(())
+    }
+
+    fn advance(&self, visible: Position) {
+        let mut state = self.state.lock();
+        state.publish(visible);
+        self.visible.advance(visible);
+        state.waiters.wake_reached(self.visible(), self.synced());
+        Self::wake(state);
+    }
+
+    /// Gives back the memory that a burst left in the buffers.
+    pub(crate) fn release_spare_memory(&self) {
+        if let Some(mut writer) = self.writer.try_lock() {
+            writer.group.bytes.shrink_to(BUFFER_BYTES_KEPT);
+        }
+        self.state.lock().staged.bytes.shrink_to(BUFFER_BYTES_KEPT);
+    }
+
+    /// Stops the store for good.
+    pub(crate) fn fail(&self, cause: &dyn std::error::Error) -> StoreError {
+        let failure = self.failure.get_or_init(|| cause.to_string());
+        let mut state = self.state.lock();
+        state.waiters.wake_all();
+        Self::wake(state);
+        StoreError::Stopped(failure.clone())
+    }
+
+    #[inline]
+    pub(crate) fn check_running(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |failure| Err(StoreError::Stopped(failure.clone())))
+    }
+}

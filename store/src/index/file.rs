@@ -1,0 +1,157 @@
+//! The index of a part, in a file of five tables. Positions count from the start of the part.
+//!
+//! ```text
+//! header    one row: the lengths of the other tables
+//! queues    topic id, queue id, first offset (two words), count, first row of entries    by topic and queue
+//! entries   position, size, tag hash                                                     by queue and offset
+//! keys      key hash, position                                                           by both
+//! timers    due time (two words), position, size, ordinal                                by time and position
+//! ```
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use apogee_message::Position;
+
+use super::table::{Blocks, Table, TableWriter};
+use super::{MemoryIndex, PartInfo, QueueEntry, Run, entry_of};
+use crate::disk::{Access, WriteFile};
+use crate::error::{Result, StoreError};
+use crate::folder::{self, Folder, Shelf};
+use crate::timers::Timer;
+use crate::{Location, QueueKey, TopicId};
+
+const HEADER: Table<4> = Table { first_block: 0, len: 1 };
+
+pub(crate) struct FileIndex {
+    pub(crate) info: PartInfo,
+    blocks: Blocks,
+    queues: Table<6>,
+    entries: Table<3>,
+    keys: Table<2>,
+    timers: Table<5>,
+}
+
+/// Ties the checksums to one part of one store, so that a stale file does not verify.
+fn seed(folder: &Folder, info: PartInfo) -> u32 {
+    xxhash_rust::xxh3::xxh3_64(&folder::encode(&(folder.id(), info))) as u32
+}
+
+fn split(value: u64) -> [u32; 2] {
+    [(value >> 32) as u32, value as u32]
+}
+
+fn join(high: u32, low: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
+}
+
+impl FileIndex {
+    /// Writes the file, without syncing it.
+    pub(crate) fn write(folder: &Folder, index: &MemoryIndex) -> Result<Arc<Self>> {
+        let path = folder.path(Shelf::Index, index.info.start);
+        folder.replace(&path, |file| write_tables(file, seed(folder, index.info), index))?;
+        Self::open(folder, index.info)
+    }
+
+    pub(crate) fn open(folder: &Folder, info: PartInfo) -> Result<Arc<Self>> {
+        let path = folder.path(Shelf::Index, info.start);
+        let file = folder.disk.open_for_reading(&path)?;
+        let blocks = Blocks { file, path, seed: seed(folder, info), damaged: AtomicBool::new(false) };
+        let mut lens = [0; 4];
+        HEADER.read(&blocks, 0..1, Access::Blocking, |row| lens = row)?;
+        let queues = HEADER.followed_by(lens[0]);
+        let entries = queues.followed_by(lens[1]);
+        let keys = entries.followed_by(lens[2]);
+        let timers = keys.followed_by(lens[3]);
+        if blocks.file.size() != timers.end_bytes() {
+            return Err(StoreError::damaged(&blocks.path, blocks.file.size(), "it has the wrong length"));
+        }
+        Ok(Arc::new(Self { info, blocks, queues, entries, keys, timers }))
+    }
+
+    pub(crate) fn is_damaged(&self) -> bool {
+        self.blocks.damaged.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn run(&self, key: QueueKey, access: Access) -> Result<Option<Run>> {
+        let (_, row) = self.queues.search(&self.blocks, access, |row| queue_of(row).0 < key)?;
+        Ok(row.map(queue_of).filter(|(found, _)| *found == key).map(|(_, run)| run))
+    }
+
+    pub(super) fn queue_ends(&self) -> Result<Vec<(QueueKey, u64)>> {
+        let mut ends = Vec::with_capacity(self.queues.len);
+        self.queues.read(&self.blocks, 0..self.queues.len, Access::Blocking, |row| {
+            let (key, run) = queue_of(row);
+            ends.push((key, run.offsets.end));
+        })?;
+        Ok(ends)
+    }
+
+    pub(super) fn read_entries(
+        &self,
+        rows: Range<usize>,
+        access: Access,
+        out: &mut Vec<QueueEntry>,
+    ) -> Result<()> {
+        self.entries.read(&self.blocks, rows, access, |row| out.push(entry_of(self.info.start, &row)))
+    }
+
+    pub(super) fn key_hits(&self, hash: u32, before: Position, limit: usize) -> Result<Vec<Position>> {
+        let position = |at: u32| self.info.start + at.into();
+        let (end, _) = self
+            .keys
+            .search(&self.blocks, Access::Blocking, |[found, at]| (found, position(at)) < (hash, before))?;
+        let mut hits = Vec::new();
+        self.keys.read(&self.blocks, end.saturating_sub(limit)..end, Access::Blocking, |[found, at]| {
+            hits.extend((found == hash).then(|| position(at)));
+        })?;
+        hits.reverse();
+        Ok(hits)
+    }
+
+    pub(super) fn timers_from(&self, from: (u64, Position), limit: usize) -> Result<Vec<Timer>> {
+        let timer = |[due_high, due_low, at, size, ordinal]: [u32; 5]| Timer {
+            due_ms: join(due_high, due_low),
+            location: Location { position: self.info.start + at.into(), size },
+            ordinal,
+        };
+        let (start, _) =
+            self.timers.search(&self.blocks, Access::Blocking, |row| timer(row).order() < from)?;
+        let mut timers = Vec::new();
+        self.timers
+            .read(&self.blocks, start..start + limit, Access::Blocking, |row| timers.push(timer(row)))?;
+        Ok(timers)
+    }
+}
+
+fn queue_of([topic, queue_id, offset_high, offset_low, count, first_row]: [u32; 6]) -> (QueueKey, Run) {
+    let first_offset = join(offset_high, offset_low);
+    let run = Run { offsets: first_offset..first_offset + u64::from(count), first_row: first_row as usize };
+    (QueueKey { topic: TopicId(topic), queue_id }, run)
+}
+
+fn write_tables(file: &dyn WriteFile, seed: u32, index: &MemoryIndex) -> Result<()> {
+    let mut queues: Vec<_> = index.queues.iter().collect();
+    queues.sort_unstable_by_key(|(key, _)| **key);
+    let mut keys = index.keys.clone();
+    keys.sort_unstable();
+    let timers = || index.timers_from((0, Position(0)));
+    let entry_count = queues.iter().map(|(_, entries)| entries.rows.len()).sum();
+
+    let mut writer = TableWriter::new(file, seed);
+    writer.write([[queues.len(), entry_count, keys.len(), timers().count()].map(|len| len as u32)])?;
+    let mut next_row = 0;
+    writer.write(queues.iter().map(|(key, entries)| {
+        let ([high, low], count) = (split(entries.first_offset), entries.rows.len() as u32);
+        next_row += count;
+        [key.topic.0, key.queue_id, high, low, count, next_row - count]
+    }))?;
+    writer.write(queues.iter().flat_map(|(_, entries)| entries.rows.iter().copied()))?;
+    writer.write(keys.into_iter().map(split))?;
+    writer.write(timers().map(|timer| {
+        let [high, low] = split(timer.due_ms);
+        [high, low, (timer.location.position - index.info.start) as u32, timer.location.size, timer.ordinal]
+    }))?;
+    writer.flush()
+}

@@ -1,0 +1,163 @@
+//! Sorted tables of fixed-size rows, in blocks that each end with a checksum.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::disk::{Access, ReadFile, WriteFile};
+use crate::error::{Result, StoreError};
+
+/// Small, because a search copies and verifies every block that it visits.
+const BLOCK_BYTES: usize = 512;
+const CHECKSUM_BYTES: usize = 4;
+const WRITE_BYTES: usize = 256 << 10;
+
+fn checksum(seed: u32, block_number: usize, content: &[u8]) -> [u8; CHECKSUM_BYTES] {
+    let mut hasher = crc32fast::Hasher::new_with_initial(seed ^ block_number as u32);
+    hasher.update(content);
+    hasher.finalize().to_be_bytes()
+}
+
+/// Where a table with rows of `WORDS` 32-bit words lies in its file.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Table<const WORDS: usize> {
+    pub(super) first_block: usize,
+    pub(super) len: usize,
+}
+
+impl<const WORDS: usize> Table<WORDS> {
+    const ROWS_PER_BLOCK: usize = (BLOCK_BYTES - CHECKSUM_BYTES) / (4 * WORDS);
+
+    /// The table that follows this one in the file.
+    pub(super) fn followed_by<const NEXT: usize>(self, len: u32) -> Table<NEXT> {
+        Table { first_block: self.first_block + self.len.div_ceil(Self::ROWS_PER_BLOCK), len: len as usize }
+    }
+
+    pub(super) fn end_bytes(self) -> u64 {
+        (self.followed_by::<WORDS>(0).first_block * BLOCK_BYTES) as u64
+    }
+
+    /// Shows each of `rows` to `visit`, in order.
+    pub(super) fn read(
+        self,
+        blocks: &Blocks,
+        rows: Range<usize>,
+        access: Access,
+        mut visit: impl FnMut([u32; WORDS]),
+    ) -> Result<()> {
+        let mut buffer = Vec::new();
+        let mut row = rows.start;
+        while row < rows.end.min(self.len) {
+            let in_block = self.load(blocks, row / Self::ROWS_PER_BLOCK, access, &mut buffer)?;
+            (row..in_block.end.min(rows.end)).for_each(|row| visit(Self::row(&buffer, row)));
+            row = in_block.end;
+        }
+        Ok(())
+    }
+
+    /// The first row for which `is_before` is false, by number, and the row itself unless that is the end.
+    pub(super) fn search(
+        self,
+        blocks: &Blocks,
+        access: Access,
+        is_before: impl Fn([u32; WORDS]) -> bool,
+    ) -> Result<(usize, Option<[u32; WORDS]>)> {
+        let mut buffer = Vec::new();
+        let mut loaded = 0..0;
+        let (mut candidates, mut found) = (0..self.len, None);
+        while !candidates.is_empty() {
+            let middle = candidates.start.midpoint(candidates.end);
+            if !loaded.contains(&middle) {
+                loaded = self.load(blocks, middle / Self::ROWS_PER_BLOCK, access, &mut buffer)?;
+            }
+            let row = Self::row(&buffer, middle);
+            if is_before(row) {
+                candidates.start = middle + 1;
+            } else {
+                (candidates.end, found) = (middle, Some(row));
+            }
+        }
+        Ok((candidates.start, found))
+    }
+
+    /// Reads one block of the table and gives the numbers of its rows.
+    fn load(
+        self,
+        blocks: &Blocks,
+        block: usize,
+        access: Access,
+        buffer: &mut Vec<u8>,
+    ) -> Result<Range<usize>> {
+        blocks.read(self.first_block + block, access, buffer)?;
+        Ok(block * Self::ROWS_PER_BLOCK..self.len.min((block + 1) * Self::ROWS_PER_BLOCK))
+    }
+
+    fn row(block: &[u8], number: usize) -> [u32; WORDS] {
+        let (words, _) = block[number % Self::ROWS_PER_BLOCK * 4 * WORDS..].as_chunks();
+        std::array::from_fn(|word| u32::from_be_bytes(words[word]))
+    }
+}
+
+/// A file of blocks.
+pub(super) struct Blocks {
+    pub(super) file: Arc<dyn ReadFile>,
+    pub(super) path: PathBuf,
+    pub(super) seed: u32,
+    /// Set when a read meets damage, so that the file gets rebuilt.
+    pub(super) damaged: AtomicBool,
+}
+
+impl Blocks {
+    fn read(&self, block_number: usize, access: Access, buffer: &mut Vec<u8>) -> Result<()> {
+        let offset = (block_number * BLOCK_BYTES) as u64;
+        buffer.clear();
+        self.file.read(offset, BLOCK_BYTES, access, buffer)?;
+        let (content, stored) = buffer.split_at(BLOCK_BYTES - CHECKSUM_BYTES);
+        if checksum(self.seed, block_number, content) != stored {
+            self.damaged.store(true, Ordering::Relaxed);
+            return Err(StoreError::damaged(&self.path, offset, "its checksum does not match"));
+        }
+        Ok(())
+    }
+}
+
+/// Writes tables one after another.
+pub(super) struct TableWriter<'a> {
+    file: &'a dyn WriteFile,
+    seed: u32,
+    buffer: Vec<u8>,
+    block_count: usize,
+}
+
+impl<'a> TableWriter<'a> {
+    pub(super) fn new(file: &'a dyn WriteFile, seed: u32) -> Self {
+        Self { file, seed, buffer: Vec::with_capacity(WRITE_BYTES), block_count: 0 }
+    }
+
+    pub(super) fn write<const WORDS: usize>(
+        &mut self,
+        rows: impl IntoIterator<Item = [u32; WORDS]>,
+    ) -> Result<()> {
+        let mut rows = rows.into_iter().peekable();
+        while rows.peek().is_some() {
+            let mut content = [0; BLOCK_BYTES - CHECKSUM_BYTES];
+            for (place, row) in content.chunks_exact_mut(4 * WORDS).zip(&mut rows) {
+                place.copy_from_slice(row.map(u32::to_be_bytes).as_flattened());
+            }
+            self.buffer.extend_from_slice(&content);
+            self.buffer.extend_from_slice(&checksum(self.seed, self.block_count, &content));
+            self.block_count += 1;
+            if self.buffer.len() == WRITE_BYTES {
+                self.flush()?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        self.file.write_at((self.block_count * BLOCK_BYTES - self.buffer.len()) as u64, &self.buffer)?;
+        self.buffer.clear();
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! The commit log and everything that is derived from it.
+//!
+//! The log is the only truth. Messages, topics, groups, offsets, timers and transactions are records in it, and
+//! one `apply` path turns records into the [`Catalog`] and the indexes, both live and in recovery.
+//!
+//! A record goes through four steps: it is *staged* in memory under the state lock, *written*, *synced*, and
+//! becomes *visible* to readers when its producer can be answered.
+//!
+//! Nothing here starts a thread or reads a clock except [`Workers`], so a test can drive every step itself.
+//!
+//! Lock order: `keeper`, `filing`, `carrying`, `syncing`, `writer`, `state`, then `spare` or `ready_snapshot`. No disk I/O happens under `state`, except to
+//! create a segment that was not prepared in time.
+
+mod append;
+mod catalog;
+mod checkpoint;
+pub mod disk;
+mod error;
+mod expiry;
+mod flush;
+mod folder;
+mod index;
+mod log;
+mod read;
+mod recovery;
+mod snapshot;
+mod state;
+mod timers;
+mod waiters;
+mod workers;
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use apogee_message::Position;
+use parking_lot::{Mutex, RwLock};
+
+pub use append::{Locked, Stored};
+pub use catalog::{
+    Catalog, Group, GroupConfig, Moment, OpenTransaction, Queue, QueueKey, Topic, TopicConfig, TopicId,
+};
+pub use error::StoreError;
+pub use expiry::SegmentInfo;
+pub use index::QueueEntry;
+pub use log::control::Change;
+pub use log::seal::{Kind, Role};
+pub use read::{Location, Reader, Wait, decode_verified};
+pub use timers::TimerQueue;
+pub use waiters::Arrival;
+pub use workers::{Workers, now_ms};
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub root: PathBuf,
+    /// Where the segments are, if not in `commitlog` under the root.
+    pub log_folder: Option<PathBuf>,
+    /// The size of new segments.
+    pub segment_bytes: u64,
+    /// Whether a record becomes visible only once it is synced, rather than once it is written.
+    pub sync_before_visible: bool,
+    pub key_index: bool,
+    /// A checkpoint follows this much log at the latest, which bounds the time of a recovery.
+    pub checkpoint_bytes: u64,
+}
+
+impl Options {
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self {
+            root: root.into(),
+            log_folder: None,
+            segment_bytes: 1 << 30,
+            sync_before_visible: true,
+            key_index: true,
+            checkpoint_bytes: 128 << 20,
+        }
+    }
+}
+
+pub struct Store {
+    options: Options,
+    folder: folder::Folder,
+    state: Mutex<state::State>,
+    writer: Mutex<flush::Writer>,
+    syncing: Mutex<()>,
+    keeper: Mutex<checkpoint::Keeper>,
+    filing: Mutex<()>,
+    /// The newest snapshot whose index parts all have their files.
+    ready_snapshot: Mutex<Option<snapshot::Snapshot>>,
+    carrying: RwLock<()>,
+    /// The next segment, made ahead of need.
+    spare: Mutex<Option<log::segment::NewSegment>>,
+    synced: AtomicPosition,
+    visible: AtomicPosition,
+    pace: flush::Pace,
+    alarms: workers::Alarms,
+    /// Set by the first failed write or sync of the log. From then on nothing is accepted.
+    failure: OnceLock<String>,
+}
+
+impl Store {
+    /// Tells this store's log from every other.
+    pub fn id(&self) -> u64 {
+        self.folder.id()
+    }
+
+    /// The end of what readers can see.
+    pub fn visible(&self) -> Position {
+        self.visible.get()
+    }
+
+    /// The end of what a power cut cannot take.
+    pub fn synced(&self) -> Position {
+        self.synced.get()
+    }
+}
+
+struct AtomicPosition(AtomicU64);
+
+impl AtomicPosition {
+    fn new(position: Position) -> Self {
+        Self(AtomicU64::new(position.0))
+    }
+
+    fn get(&self) -> Position {
+        Position(self.0.load(Ordering::Acquire))
+    }
+
+    fn advance(&self, position: Position) {
+        self.0.fetch_max(position.0, Ordering::Release);
+    }
+}

@@ -1,0 +1,231 @@
+//! Reading messages: by queue offset, by position, by time and by key. Every record is verified as it is read.
+
+use std::net::SocketAddr;
+use std::ops::{ControlFlow, Range, RangeInclusive};
+use std::sync::Arc;
+
+use apogee_message::properties::Labels;
+use apogee_message::{Position, Record, record};
+use serde::{Deserialize, Serialize};
+
+use crate::disk::Access;
+use crate::error::{Result, StoreError};
+use crate::index::{self, key_hash};
+use crate::log::{MESSAGE_MAGIC, PREFIX_BYTES, is_plausible_size, prefix, seal};
+use crate::state::{State, View};
+use crate::{Kind, QueueEntry, QueueKey, Store};
+
+/// So much of what was last written is taken to be in the page cache without asking.
+const RECENT_BYTES: u64 = 32 << 20;
+/// How many hits of a key are taken from an index at a time.
+const KEY_HITS_PER_STEP: usize = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Location {
+    pub position: Position,
+    pub size: u32,
+}
+
+/// Whether a read may wait for the disk.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Wait {
+    /// Gives [`StoreError::Cold`] instead, for a thread that serves others too.
+    Never,
+    IfNeeded,
+}
+
+impl Wait {
+    fn access(self) -> Access {
+        if self == Self::Never { Access::IfCached } else { Access::Blocking }
+    }
+}
+
+/// Reads the records that were visible when it was made, without the store's lock.
+pub struct Reader {
+    pub(crate) view: Arc<View>,
+    visible: Range<Position>,
+    recent_from: Position,
+    store_id: u64,
+    store_host: SocketAddr,
+    wait: Wait,
+}
+
+impl Reader {
+    /// Appends the wire form of the record that an index points to.
+    #[inline]
+    pub fn read(&self, location: Location, out: &mut Vec<u8>) -> Result<Kind> {
+        let Location { position, size } = location;
+        let segment = self.view.segment(position).ok_or(StoreError::Gone)?;
+        let start = out.len();
+        segment.file.read(position - segment.start, size as usize, self.access(position), out)?;
+        let Some(marks) = seal::unseal(&mut out[start..], position, self.store_id) else {
+            out.truncate(start);
+            return Err(segment.damaged(position, "the checksum of the message there does not match"));
+        };
+        record::set_store_host(out, start, self.store_host);
+        Ok(marks.kind)
+    }
+
+    /// Like [`Self::read`] for a position from a client, which may be anything.
+    pub fn read_at(&self, position: Position, out: &mut Vec<u8>) -> Result<Kind> {
+        let location = self.locate(position, out)?.ok_or(StoreError::NoRecord(position))?;
+        self.read(location, out)
+    }
+
+    /// Where the message at `position` lies, if what is there looks like one.
+    fn locate(&self, position: Position, scratch: &mut Vec<u8>) -> Result<Option<Location>> {
+        if position < self.visible.start {
+            return Err(StoreError::Gone);
+        }
+        let Some(segment) = self.view.segment(position) else { return Ok(None) };
+        let room = segment.end.min(self.visible.end).0.saturating_sub(position.0);
+        if room < PREFIX_BYTES as u64 {
+            return Ok(None);
+        }
+        let start = scratch.len();
+        segment.file.read(position - segment.start, PREFIX_BYTES, self.access(position), scratch)?;
+        let (size, magic) = prefix(&scratch[start..]);
+        scratch.truncate(start);
+        Ok((magic == MESSAGE_MAGIC && is_plausible_size(size, room))
+            .then_some(Location { position, size: size as u32 }))
+    }
+
+    /// Reads a record into `buffer`, replacing what is there, and decodes it.
+    pub fn record<'b>(&self, location: Location, buffer: &'b mut Vec<u8>) -> Result<Record<'b>> {
+        buffer.clear();
+        self.read(location, buffer)?;
+        Ok(decode_verified(buffer))
+    }
+
+    #[inline]
+    fn access(&self, position: Position) -> Access {
+        if position >= self.recent_from { Access::Recent } else { self.wait.access() }
+    }
+}
+
+/// Decodes the record at the front of bytes that a [`Reader`] gave.
+#[inline]
+pub fn decode_verified(bytes: &[u8]) -> Record<'_> {
+    Record::decode(bytes).expect("its checksum held, so we wrote it")
+}
+
+impl Store {
+    /// Sets the address that records show as their store host.
+    pub fn set_store_host(&self, host: SocketAddr) {
+        self.state.lock().store_host = host;
+    }
+
+    pub fn reader(&self, wait: Wait) -> Reader {
+        self.reader_of(&self.state.lock(), wait)
+    }
+
+    pub(crate) fn reader_of(&self, state: &State, wait: Wait) -> Reader {
+        let visible = self.visible();
+        Reader {
+            view: state.view.clone(),
+            visible: state.catalog.log_start..visible,
+            recent_from: state.opened_at.max(Position(visible.0.saturating_sub(RECENT_BYTES))),
+            store_id: self.id(),
+            store_host: state.store_host,
+            wait,
+        }
+    }
+
+    /// Replaces `out` with the entries at the front of `offsets`, at least one, and gives a reader for them.
+    /// The offsets must be below the queue's maximum.
+    pub fn entries(
+        &self,
+        key: QueueKey,
+        offsets: Range<u64>,
+        wait: Wait,
+        out: &mut Vec<QueueEntry>,
+    ) -> Result<Reader> {
+        out.clear();
+        let state = self.state.lock();
+        let reader = self.reader_of(&state, wait);
+        if state.open_part.offsets(key).is_some_and(|open| open.contains(&offsets.start)) {
+            state.open_part.read_entries(key, offsets, out);
+            return Ok(reader);
+        }
+        drop(state);
+        let found = index::read_entries(&reader.view.parts, key, offsets, wait.access(), out)?;
+        if found { Ok(reader) } else { Err(StoreError::Gone) }
+    }
+
+    /// The store time of one message of a queue.
+    pub fn store_time_ms(&self, key: QueueKey, offset: u64, wait: Wait) -> Result<u64> {
+        let mut entries = Vec::new();
+        let reader = self.entries(key, offset..offset + 1, wait, &mut entries)?;
+        Ok(reader.record(entries[0].location, &mut Vec::new())?.placement.store_ms)
+    }
+
+    /// The offset of the first message that was stored at `time_ms` or later, or else the queue's maximum.
+    pub fn offset_at_time(&self, key: QueueKey, time_ms: u64, wait: Wait) -> Result<u64> {
+        let queue = self.lock().queue(key).ok_or(StoreError::Gone)?;
+        let mut candidates = queue.min_offset..queue.max_offset;
+        while !candidates.is_empty() {
+            let middle = candidates.start.midpoint(candidates.end);
+            match self.store_time_ms(key, middle, wait) {
+                Ok(stored_ms) if stored_ms >= time_ms => candidates.end = middle,
+                Ok(_) | Err(StoreError::Gone) => candidates.start = middle + 1,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(candidates.start)
+    }
+
+    /// Shows `visit` each message of `topic` that has `key` as a key or as its unique id, newest first.
+    /// Timers are among them, whether or not they still wait. This may wait for the disk.
+    pub fn find_by_key(
+        &self,
+        topic: &str,
+        key: &[u8],
+        store_times_ms: RangeInclusive<u64>,
+        mut visit: impl FnMut(&[u8], Kind) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let state = self.state.lock();
+        let Some((id, created)) = state.catalog.topic(topic).map(|topic| (topic.id, topic.created)) else {
+            return Ok(());
+        };
+        let (reader, hash) = (self.reader_of(&state, Wait::IfNeeded), key_hash(id, key));
+        let newest_hits = state.open_part.key_hits(hash, reader.visible.end, usize::MAX);
+        drop(state);
+
+        let mut buffer = Vec::new();
+        let mut examine = |mut hits: Vec<Position>| {
+            // A message may have the same key twice.
+            hits.dedup();
+            for position in hits.into_iter().filter(|&position| position > created.position) {
+                buffer.clear();
+                let kind = reader.read_at(position, &mut buffer)?;
+                let Record { message, placement } = decode_verified(&buffer);
+                let labels = Labels::of(message.properties);
+                let has_key = labels.unique_id == Some(key) || labels.keys().any(|found| found == key);
+                let is_hit =
+                    has_key && message.topic == topic && store_times_ms.contains(&placement.store_ms);
+                if is_hit && visit(&buffer, kind)?.is_break() {
+                    return Ok(true);
+                }
+            }
+            Ok::<_, StoreError>(false)
+        };
+        if examine(newest_hits)? {
+            return Ok(());
+        }
+        for part in reader.view.parts.iter().rev() {
+            let info = part.info();
+            if info.oldest_ms > *store_times_ms.end() || info.newest_ms < *store_times_ms.start() {
+                continue;
+            }
+            let mut before = Some(reader.visible.end);
+            while let Some(bound) = before {
+                let hits = part.key_hits(hash, bound, KEY_HITS_PER_STEP)?;
+                before = hits.get(KEY_HITS_PER_STEP - 1).copied();
+                if examine(hits)? {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,54 @@
+//! Snapshots bound the replay at start-up. Once segments expire they are the only record of older changes.
+
+use apogee_message::Position;
+
+use crate::Catalog;
+use crate::error::{Result, StoreError};
+use crate::folder::{self, Folder, Shelf};
+
+/// The stretch of log that a snapshot stands on: it needs the files from `log_start` on, and replays from `position`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Coverage {
+    pub(crate) log_start: Position,
+    pub(crate) position: Position,
+}
+
+/// The catalog at a checkpoint, ready to be saved.
+pub(crate) struct Snapshot {
+    pub(crate) coverage: Coverage,
+    encoded: Vec<u8>,
+}
+
+impl Snapshot {
+    pub(crate) fn of(catalog: &Catalog, position: Position) -> Self {
+        let coverage = Coverage { log_start: catalog.log_start, position };
+        Self { coverage, encoded: folder::encode(&(position, catalog)) }
+    }
+
+    pub(crate) fn save(&self, folder: &Folder) -> Result<()> {
+        folder.save(&folder.path(Shelf::Snapshot, self.coverage.position), &self.encoded)
+    }
+}
+
+/// Loads the newest whole snapshot. With none, the catalog is empty, provided that the log has its first segment.
+pub(crate) fn load_newest(folder: &Folder) -> Result<(Catalog, Position)> {
+    let mut first_damage = None;
+    for position in folder.list(Shelf::Snapshot)?.into_iter().rev() {
+        let path = folder.path(Shelf::Snapshot, position);
+        let damage = match folder.load::<(Position, Catalog)>(&path) {
+            Ok((found, mut catalog)) if found == position => {
+                catalog.restore();
+                return Ok((catalog, position));
+            }
+            Ok(_) => StoreError::damaged(path, 0, "it holds the snapshot of another position"),
+            Err(damage @ StoreError::Damaged { .. }) => damage,
+            Err(error) => return Err(error),
+        };
+        tracing::warn!("{damage}; replaying the log from before it");
+        first_damage.get_or_insert(damage);
+    }
+    match first_damage {
+        Some(damage) if folder.list(Shelf::Log)?.first() != Some(&Position(0)) => Err(damage),
+        _ => Ok((Catalog::default(), Position(0))),
+    }
+}
