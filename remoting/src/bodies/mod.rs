@@ -1,5 +1,10 @@
 //! The JSON bodies of requests and responses.
 
 mod clients;
+pub mod fastjson;
+mod registration;
+mod routes;
 
 pub use clients::*;
+pub use registration::*;
+pub use routes::*;
