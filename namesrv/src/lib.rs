@@ -1,0 +1,17 @@
+//! The name server: brokers register their topics with it, and clients ask it for routes.
+//!
+//! Routes live in memory only, and name servers know nothing of each other. The KV table is all that is stored.
+
+mod admin;
+mod brokers;
+mod kv;
+mod limits;
+mod reply;
+mod routes;
+mod server;
+mod session;
+mod table;
+mod throttle;
+
+pub use kv::KvFileError;
+pub use server::{NameServer, StartError};

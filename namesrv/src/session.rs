@@ -1,0 +1,97 @@
+//! One connection, of a client or a broker: which handler serves which request.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use apogee_remoting::code::request;
+use apogee_remoting::{Frame, Peer, Refusal, Service};
+use tokio::task::JoinSet;
+
+use crate::admin;
+use crate::brokers::Brokers;
+use crate::kv::Kv;
+use crate::reply::{Reply, Responder};
+use crate::routes::Routes;
+
+pub(crate) struct Session {
+    peer: Peer,
+    brokers: Arc<Brokers>,
+    routes: Arc<Routes>,
+    kv: Kv,
+    /// Spares the table a search when a mere client leaves.
+    has_registered: bool,
+    /// Each gives a reply frame. The handlers that answer later bound how many wait.
+    later: JoinSet<Vec<u8>>,
+}
+
+impl Session {
+    pub(crate) fn new(peer: Peer, brokers: Arc<Brokers>, routes: Arc<Routes>, kv: Kv) -> Self {
+        Self { peer, brokers, routes, kv, has_registered: false, later: JoinSet::new() }
+    }
+
+    fn dispatch(&mut self, frame: &Frame<'_>, respond: Responder<'_>) -> Result<Reply, Refusal> {
+        let Self { peer, brokers, routes, kv, .. } = self;
+        match frame.head.code {
+            request::GET_ROUTEINFO_BY_TOPIC => routes.query(peer, frame, respond),
+
+            request::REGISTER_BROKER => {
+                self.has_registered = true;
+                brokers.register(peer, frame, kv, respond)
+            }
+            request::UNREGISTER_BROKER => brokers.unregister(peer, frame, respond),
+            request::QUERY_DATA_VERSION => brokers.compare_version(peer, frame, respond),
+            request::BROKER_HEARTBEAT => brokers.heartbeat(peer, frame, respond),
+            request::GET_BROKER_MEMBER_GROUP => brokers.members(frame, respond),
+
+            request::GET_BROKER_CLUSTER_INFO => respond.json(&brokers.table.read().cluster_info()),
+            request::GET_ALL_TOPIC_LIST_FROM_NAMESERVER => admin::list_topics(brokers, None, respond),
+            request::GET_TOPICS_BY_CLUSTER => admin::list_cluster_topics(brokers, frame, respond),
+            request::GET_SYSTEM_TOPIC_LIST_FROM_NS => admin::list_system_topics(brokers, respond),
+            request::DELETE_TOPIC_IN_NAMESRV => admin::delete_route(brokers, peer, frame, respond),
+            request::WIPE_WRITE_PERM_OF_BROKER => admin::set_writable(brokers, false, peer, frame, respond),
+            request::ADD_WRITE_PERM_OF_BROKER => admin::set_writable(brokers, true, peer, frame, respond),
+
+            request::PUT_KV_CONFIG => admin::put_value(kv, peer, frame),
+            request::DELETE_KV_CONFIG => admin::delete_value(kv, peer, frame),
+            request::GET_KV_CONFIG => admin::get_value(kv, frame, respond),
+            request::GET_KVLIST_BY_NAMESPACE => admin::list_values(kv, frame, respond),
+
+            code => Err(Refusal::unsupported(code)),
+        }
+    }
+}
+
+impl Service for Session {
+    fn serve(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+        let reply_to = request.reply_to();
+        if let Reply::Later(body) = self.dispatch(request, Responder { reply_to, out })? {
+            self.later.spawn(async move {
+                let mut out = Vec::new();
+                match body.await {
+                    Ok(body) => reply_to.succeed(&mut out, &(), &body),
+                    Err(refusal) => reply_to.refuse(&mut out, &refusal),
+                }
+                out
+            });
+        }
+        Ok(())
+    }
+
+    fn progress(&mut self, cx: &mut Context<'_>, out: &mut Vec<u8>) {
+        while let Poll::Ready(Some(reply)) = self.later.poll_join_next(cx) {
+            out.extend(reply.unwrap_or_default());
+        }
+    }
+
+    fn owes_replies(&self) -> bool {
+        !self.later.is_empty()
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if self.has_registered {
+            self.brokers.disconnect(&self.peer);
+        }
+    }
+}
