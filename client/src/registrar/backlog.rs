@@ -75,9 +75,9 @@ impl Backlog {
         (topics.into_values().collect(), pending.sequence)
     }
 
+    /// A server that has caught up is worth waiting for again.
     pub(super) fn mark_delivered(&self, sequence: u64) {
-        self.progress
-            .send_modify(|progress| (progress.delivered_sequence, progress.tried) = (sequence, true));
+        self.progress.send_replace(Progress { delivered_sequence: sequence, responsive: true, tried: true });
     }
 
     pub(super) fn mark_responsive(&self) {
