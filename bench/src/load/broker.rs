@@ -1,0 +1,162 @@
+//! The broker under test: finding it, creating topics on it, and watching its queues grow.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use apogee_client::{Client, ClientError};
+use apogee_remoting::Head;
+use apogee_remoting::bodies::permission;
+use apogee_remoting::code::request;
+use apogee_remoting::headers::{CreateTopic, OffsetReply, Queue};
+
+use super::link::{Link, PATIENCE, expect_success};
+use crate::clock;
+
+const QUEUES_PER_TOPIC: usize = 16;
+const OFFSET_QUERIES_IN_FLIGHT: usize = 64;
+/// Asking more often would take a noticeable share of a core from Apache's broker.
+const WATCH_INTERVAL: Duration = Duration::from_millis(10);
+
+/// The topics of one workload, with all their queues numbered from 0.
+#[derive(Debug, Clone)]
+pub(crate) struct Topics(Vec<String>);
+
+impl Topics {
+    pub(crate) fn named(name: &str, count: usize) -> Self {
+        Self((0..count).map(|number| format!("mqbench-{name}-{number}")).collect())
+    }
+
+    pub(crate) fn names(&self) -> &[String] {
+        &self.0
+    }
+
+    pub(crate) fn queue_count(&self) -> usize {
+        self.0.len() * QUEUES_PER_TOPIC
+    }
+
+    /// Neighbouring numbers belong to different topics, so that a sender never dwells on one.
+    pub(crate) fn queue(&self, number: usize) -> Queue<'_> {
+        Queue { topic: &self.0[number % self.0.len()], queue_id: (number / self.0.len()) as u32 }
+    }
+}
+
+/// The offsets that a run filled in each queue.
+#[derive(Debug, Clone)]
+pub(crate) struct Span {
+    pub offsets: Vec<Range<u64>>,
+    /// From the last moment at which no message was seen to the first at which all were.
+    pub growth_time: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Broker {
+    pub name: String,
+    pub addr: String,
+}
+
+impl Broker {
+    /// The first master that the name server knows.
+    pub(crate) fn find(namesrv: &str) -> Result<Self> {
+        let client = Client::new(vec![namesrv.into()]);
+        let brokers = block_on(client.cluster_info())?.brokers;
+        let mut masters = brokers.iter().filter_map(|(name, addrs)| Some((name, addrs.master_address()?)));
+        let (name, addr) = masters.next().with_context(|| format!("no master is registered at {namesrv}"))?;
+        Ok(Self { name: name.into(), addr: addr.into() })
+    }
+
+    pub(super) fn connect(&self) -> Result<Link> {
+        Link::connect(&self.addr).with_context(|| format!("no broker at {}", self.addr))
+    }
+
+    pub(crate) fn create(&self, topics: &Topics) -> Result<()> {
+        let client = Client::new(Vec::new()).with_timeout(PATIENCE);
+        block_on(async {
+            for topic in topics.names() {
+                let header = CreateTopic {
+                    topic,
+                    read_queue_count: QUEUES_PER_TOPIC as u32,
+                    write_queue_count: QUEUES_PER_TOPIC as u32,
+                    permission: permission::READ | permission::WRITE,
+                    ..CreateTopic::default()
+                };
+                client.create_topic(&self.addr, &header).await?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Starts counting the messages that become visible in `topics`.
+    pub(crate) fn watch<'a>(&self, topics: &'a Topics) -> Result<Watch<'a>> {
+        let mut watch = Watch { link: self.connect()?, topics, offsets: vec![0..0; topics.queue_count()] };
+        watch.count()?;
+        for offsets in &mut watch.offsets {
+            offsets.start = offsets.end;
+        }
+        Ok(watch)
+    }
+}
+
+/// The runtime ends with the call, so that none is left running beside a measurement.
+fn block_on<T>(call: impl Future<Output = Result<T, ClientError>>) -> Result<T> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(call)?)
+}
+
+pub(crate) struct Watch<'a> {
+    link: Link,
+    topics: &'a Topics,
+    offsets: Vec<Range<u64>>,
+}
+
+impl Watch<'_> {
+    pub(crate) fn start_offsets(&self) -> Vec<u64> {
+        self.offsets.iter().map(|offsets| offsets.start).collect()
+    }
+
+    /// Waits until the queues have grown by `expected` in all, and fails if they grow by more.
+    pub(crate) fn until(mut self, expected: u64) -> Result<Span> {
+        let (mut count, mut last_empty, mut last_growth) = (0, Instant::now(), Instant::now());
+        loop {
+            let asked = Instant::now();
+            let before = std::mem::replace(&mut count, self.count()?);
+            if count == expected {
+                return Ok(Span { offsets: self.offsets, growth_time: last_empty.elapsed() });
+            }
+            if count == 0 {
+                last_empty = asked;
+            } else if count > before {
+                last_growth = asked;
+            }
+            ensure!(
+                count < expected && last_growth.elapsed() < PATIENCE,
+                "the queues grew by {count} messages instead of {expected}"
+            );
+            clock::pause(WATCH_INTERVAL)?;
+        }
+    }
+
+    /// How many messages have become visible so far.
+    pub(crate) fn count(&mut self) -> Result<u64> {
+        self.link.writer.pipelined = true;
+        for (round, offsets) in self.offsets.chunks_mut(OFFSET_QUERIES_IN_FLIGHT).enumerate() {
+            for at in 0..offsets.len() {
+                let queue = self.topics.queue(round * OFFSET_QUERIES_IN_FLIGHT + at);
+                let head = Head::request(request::GET_MAX_OFFSET, at as i32);
+                self.link.writer.request(|out| head.encode(out, "", &queue, &[]))?;
+            }
+            self.link.writer.flush()?;
+            let mut answered = 0;
+            while answered < offsets.len() {
+                self.link.receive(|reply, _| {
+                    expect_success(reply, "a query for an offset")?;
+                    let queue = offsets.get_mut(reply.head.opaque as usize).context("a reply to nothing")?;
+                    queue.end = reply.header::<OffsetReply>()?.offset;
+                    ensure!(queue.end >= queue.start, "a queue's maximum offset went backwards");
+                    answered += 1;
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(self.offsets.iter().map(|offsets| offsets.end - offsets.start).sum())
+    }
+}

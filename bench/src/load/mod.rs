@@ -1,0 +1,17 @@
+//! The load generator. It knows the Remoting protocol, and nothing of which broker it drives.
+//!
+//! It shares the processors with that broker, so it uses plain sockets and allocates nothing per message.
+
+mod broker;
+mod checker;
+pub(crate) mod latency;
+mod link;
+pub(crate) mod pull;
+pub(crate) mod send;
+mod series;
+mod template;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use broker::{Broker, Span, Topics};
+pub(crate) use series::{Kind, Schedule, Series};

@@ -1,0 +1,243 @@
+//! The rows of the result table with their targets, and the table as Markdown.
+
+use crate::figures::{Figure, Figures, Metric};
+use crate::workload::{Suite, WORKLOADS};
+
+#[derive(Debug, Clone, Copy)]
+enum Target {
+    /// So many times better than Apache.
+    Times(f64),
+    AtMost(f64),
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Source {
+    Workload(&'static str),
+    /// Apache's workload and Apogee's.
+    Across(&'static str, &'static str),
+    /// The highest figure of any workload in these suites.
+    Peak(&'static [Suite]),
+}
+
+struct Row {
+    title: &'static str,
+    shape: &'static str,
+    source: Source,
+    metric: Metric,
+    /// The first step and the goal.
+    targets: [Target; 2],
+}
+
+use Metric::{CpuUs, MedianMs, MemoryMib, P99Ms, Rate};
+use Source::{Across, Peak, Workload};
+use Target::{AtMost, Times};
+
+const fn row(
+    title: &'static str,
+    shape: &'static str,
+    source: Source,
+    metric: Metric,
+    targets: [Target; 2],
+) -> Row {
+    Row { title, shape, source, metric, targets }
+}
+
+const fn times(first_step: f64, goal: f64) -> [Target; 2] {
+    [Times(first_step), Times(goal)]
+}
+
+#[rustfmt::skip]
+const SECTIONS: &[(&str, &[Row])] = &[
+    ("`ASYNC_FLUSH`", &[
+        row("One sender", "1 × 1", Workload("one"), Rate, times(2.0, 2.5)),
+        row("Many clients", "64 × 1", Workload("clients"), Rate, times(1.8, 2.3)),
+        row("One client with 64 threads", "1 × 64", Workload("threads"), Rate, times(2.5, 3.0)),
+        row("64 threads over 625 topics (10,000 queues)", "1 × 64", Workload("topics"), Rate, times(2.5, 3.0)),
+        row("Pipelined", "4 × 64", Workload("pipelined"), Rate, times(5.0, 10.0)),
+        row("Broker CPU per message, pipelined", "4 × 64", Workload("pipelined"), CpuUs, times(8.0, 15.0)),
+        row("Batches of 32 × 128 bytes", "4 × 4", Workload("batches"), Rate, times(3.0, 4.5)),
+        row("Drain a cached backlog, 32 per pull", "1 × 16", Workload("drain"), Rate, times(1.3, 2.0)),
+        row("Send to delivery at 10,000/s, median", "held pulls", Workload("latency"), MedianMs, times(4.0, 6.0)),
+        row("Send to delivery at 10,000/s, p99", "held pulls", Workload("latency"), P99Ms, times(3.0, 6.0)),
+    ]),
+    ("`SYNC_FLUSH`", &[
+        row("One sender", "1 × 1", Workload("sync-one"), Rate, times(1.5, 2.0)),
+        row("One client with 64 threads", "1 × 64", Workload("sync-threads"), Rate, times(2.5, 4.0)),
+        row("Pipelined", "4 × 64", Workload("sync-pipelined"), Rate, times(4.0, 8.0)),
+    ]),
+    ("Across both modes", &[
+        row("Apogee durable, Apache not", "1 × 64", Across("threads", "sync-threads"), Rate, times(1.5, 2.5)),
+        row("Peak anonymous memory", "", Peak(&[Suite::Async, Suite::Sync]), MemoryMib, [AtMost(128.0), AtMost(64.0)]),
+    ]),
+    ("Filters, timers and transactions, with `ASYNC_FLUSH`", &[
+        row("Drain by tag, 1 in 4 matching (scanned)", "1 × 16", Workload("drain-tag"), Rate, times(2.0, 2.0)),
+        row("Drain by SQL, 1 in 4 matching (scanned)", "1 × 16", Workload("drain-sql"), Rate, times(2.0, 2.0)),
+        row("Delayed sends, pipelined", "4 × 64", Workload("timer-send"), Rate, times(3.0, 3.0)),
+        row("Release of timers that are due at once", "", Workload("timer-release"), Rate, times(3.0, 3.0)),
+        row("Committed transactions, pipelined", "4 × 64", Workload("transactions"), Rate, times(3.0, 3.0)),
+        row("Many timers pending: peak anonymous memory", "", Workload("timers-pending"), MemoryMib, [AtMost(128.0); 2]),
+        row("Many timers pending: lateness of others, p99", "held pulls", Workload("timers-pending"), P99Ms, [AtMost(20.0); 2]),
+    ]),
+];
+
+#[derive(Debug, Clone, Copy)]
+enum Cell {
+    NotRun,
+    Failed,
+    Measured(Figure),
+}
+
+impl Cell {
+    fn value(self) -> Option<f64> {
+        match self {
+            Self::Measured(figure) => Some(figure.value),
+            Self::NotRun | Self::Failed => None,
+        }
+    }
+
+    /// The figure and its spread.
+    fn show(self, metric: Metric) -> [String; 2] {
+        match self {
+            Self::NotRun => Default::default(),
+            Self::Failed => ["**failed**".into(), String::new()],
+            Self::Measured(Figure { value, spread }) => [
+                metric.show(value),
+                spread.map(|spread| format!("{:.0}%", 100.0 * spread)).unwrap_or_default(),
+            ],
+        }
+    }
+}
+
+impl Row {
+    /// The cells of Apache and of Apogee.
+    fn cells(&self, figures: [&Figures; 2]) -> [Cell; 2] {
+        let cell = |figures: &Figures, workload| match figures.get(workload, self.metric) {
+            Some(figure) => Cell::Measured(figure),
+            None if figures.failed.contains(workload) => Cell::Failed,
+            None => Cell::NotRun,
+        };
+        match self.source {
+            Workload(name) => figures.map(|figures| cell(figures, name)),
+            Across(apache, apogee) => match [cell(figures[0], apache), cell(figures[1], apogee)] {
+                // Either alone would repeat another row.
+                [Cell::NotRun, _] | [_, Cell::NotRun] => [Cell::NotRun; 2],
+                cells => cells,
+            },
+            Peak(suites) => figures.map(|figures| {
+                let workloads = WORKLOADS.iter().filter(|workload| suites.contains(&workload.suite));
+                let found = workloads.filter_map(|workload| figures.get(workload.name, self.metric));
+                found.max_by(|a, b| a.value.total_cmp(&b.value)).map_or(Cell::NotRun, Cell::Measured)
+            }),
+        }
+    }
+
+    fn show_ratio(&self, ratio: String) -> String {
+        if self.metric == Rate { format!("{ratio}×") } else { format!("{ratio}× less") }
+    }
+
+    /// The ratio and the verdict on each target.
+    fn judge(&self, [apache, apogee]: [Option<f64>; 2]) -> [String; 3] {
+        let ratio = apache.zip(apogee).map(|(apache, apogee)| match self.metric {
+            Rate => apogee / apache,
+            _ => apache / apogee,
+        });
+        let [first_step, goal] = self.targets.map(|target| {
+            let (wanted, is_met) = match target {
+                Times(times) => (self.show_ratio(times.to_string()), ratio.map(|ratio| ratio >= times)),
+                AtMost(limit) => (self.metric.show(limit), apogee.map(|value| value <= limit)),
+            };
+            match is_met {
+                Some(true) => format!("{wanted}: met"),
+                Some(false) => format!("{wanted}: **missed**"),
+                None => wanted,
+            }
+        });
+        // Rounded down, so that a near miss never looks like the target.
+        let shown = ratio.map(|ratio| self.show_ratio(format!("{:.2}", (ratio * 100.0).floor() / 100.0)));
+        [shown.unwrap_or_default(), first_step, goal]
+    }
+}
+
+pub(crate) fn comparison(apache: &Figures, apogee: &Figures) -> String {
+    let columns = ["Apache", "Spread", "Apogee", "Spread", "Ratio", "First step", "Goal"];
+    table(&columns, [apache, apogee], |row, cells| {
+        [&cells[0].show(row.metric)[..], &cells[1].show(row.metric), &row.judge(cells.map(Cell::value))]
+            .concat()
+    })
+}
+
+/// The table for one broker, without targets.
+pub(crate) fn single(figures: &Figures) -> String {
+    table(&["Result", "Spread"], [&Figures::default(), figures], |row, cells| {
+        cells[1].show(row.metric).into()
+    })
+}
+
+/// Leaves out the rows, and the sections, in which nothing was run.
+fn table(columns: &[&str], figures: [&Figures; 2], show: impl Fn(&Row, [Cell; 2]) -> Vec<String>) -> String {
+    let mut text = format!("| Workload | Connections × in flight | {} |\n", columns.join(" | "));
+    text += &format!("|---|---|{}\n", "--:|".repeat(columns.len()));
+    for (heading, rows) in SECTIONS {
+        let mut heading = Some(heading);
+        for row in *rows {
+            let cells = row.cells(figures);
+            if matches!(cells, [Cell::NotRun, Cell::NotRun]) {
+                continue;
+            }
+            if let Some(heading) = heading.take() {
+                text += &format!("| **{heading}** |{}\n", " |".repeat(1 + columns.len()));
+            }
+            text += &format!("| {} | {} | {} |\n", row.title, row.shape, show(row, cells).join(" | "));
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn figures(runs: &[(&'static str, Metric, f64)]) -> Figures {
+        let mut figures = Figures::default();
+        for &(workload, metric, value) in runs {
+            figures.add(workload, vec![(metric, value)]);
+        }
+        figures
+    }
+
+    #[test]
+    fn rows_show_medians_ratios_and_verdicts() {
+        let apache = figures(&[
+            ("one", Rate, 900.0),
+            ("one", Rate, 1200.0),
+            ("one", Rate, 1000.0),
+            ("pipelined", CpuUs, 20.0),
+        ]);
+        let mut apogee = figures(&[
+            ("one", Rate, 2499.0),
+            ("pipelined", CpuUs, 1.0),
+            ("one", MemoryMib, 9.0),
+            ("sync-one", MemoryMib, 70.0),
+        ]);
+        apogee.failed.insert("transactions");
+        let table = comparison(&apache, &apogee);
+        for line in [
+            "| 1,000/s | 30% | 2,499/s |  | 2.49× | 2×: met | 2.5×: **missed** |",
+            "| 20.00 µs |  | 1.00 µs |  | 20.00× less | 8× less: met | 15× less: met |",
+            "| 70 MiB |  |  | 128 MiB: met | 64 MiB: **missed** |",
+            "| **failed** |  |  | 3× | 3× |",
+        ] {
+            assert!(table.contains(line), "{line} is not in\n{table}");
+        }
+        assert!(!table.contains("Many clients") && !table.contains("**`SYNC_FLUSH`**"));
+    }
+
+    #[test]
+    fn every_workload_has_a_row() {
+        for workload in &WORKLOADS {
+            let mut figures = Figures::default();
+            figures.failed.insert(workload.name);
+            assert!(single(&figures).contains("failed"), "{}", workload.name);
+        }
+    }
+}

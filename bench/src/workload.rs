@@ -1,0 +1,132 @@
+//! The workloads, and the suites in which they share a server.
+
+use anyhow::{Result, ensure};
+
+use crate::load::pull::Filter;
+use crate::load::send::Shape;
+
+pub(crate) const BODY_BYTES: usize = 1024;
+
+pub(crate) const ONE_SENDER: Shape = Shape { connections: 1, in_flight: 1, pipelined: false };
+pub(crate) const MANY_CLIENTS: Shape = Shape { connections: 64, in_flight: 1, pipelined: false };
+pub(crate) const MANY_THREADS: Shape = Shape { connections: 1, in_flight: 64, pipelined: false };
+pub(crate) const PIPELINED: Shape = Shape { connections: 4, in_flight: 64, pipelined: true };
+const BATCHING: Shape = Shape { connections: 4, in_flight: 4, pipelined: false };
+
+/// Each suite gets a fresh server, so that timers and transactions leave no work behind for plain sends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Suite {
+    Async,
+    Sync,
+    Delivery,
+    /// Only for Apogee, whose own promise it tests. Apache fires timers up to a second early.
+    Scale,
+}
+
+impl Suite {
+    pub(crate) const ALL: [Self; 4] = [Self::Async, Self::Sync, Self::Delivery, Self::Scale];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Async => "async",
+            Self::Sync => "sync",
+            Self::Delivery => "delivery",
+            Self::Scale => "scale",
+        }
+    }
+
+    pub(crate) fn flush_disk_type(self) -> &'static str {
+        if self == Self::Sync { "SYNC_FLUSH" } else { "ASYNC_FLUSH" }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Job {
+    Send { shape: Shape, topic_count: usize, body_bytes: usize, batch: u64 },
+    Latency,
+    Drain(Filter),
+    ReleaseTimers,
+    CommitTransactions,
+    SendTimers,
+    HoldTimers,
+}
+
+impl Job {
+    pub(crate) const fn send(shape: Shape) -> Self {
+        Self::Send { shape, topic_count: 1, body_bytes: BODY_BYTES, batch: 1 }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Workload {
+    pub name: &'static str,
+    pub suite: Suite,
+    pub job: Job,
+}
+
+const fn workload(name: &'static str, suite: Suite, job: Job) -> Workload {
+    Workload { name, suite, job }
+}
+
+/// In the order of running. What leaves a lasting burden, such as 10,000 queues, ends its suite.
+pub(crate) static WORKLOADS: [Workload; 17] = [
+    workload("one", Suite::Async, Job::send(ONE_SENDER)),
+    workload("clients", Suite::Async, Job::send(MANY_CLIENTS)),
+    workload("threads", Suite::Async, Job::send(MANY_THREADS)),
+    workload("pipelined", Suite::Async, Job::send(PIPELINED)),
+    workload(
+        "batches",
+        Suite::Async,
+        Job::Send { shape: BATCHING, topic_count: 1, body_bytes: 128, batch: 32 },
+    ),
+    workload("latency", Suite::Async, Job::Latency),
+    workload("drain", Suite::Async, Job::Drain(Filter::All)),
+    workload("drain-tag", Suite::Async, Job::Drain(Filter::Tag)),
+    workload("drain-sql", Suite::Async, Job::Drain(Filter::Sql)),
+    workload(
+        "topics",
+        Suite::Async,
+        Job::Send { shape: MANY_THREADS, topic_count: 625, body_bytes: BODY_BYTES, batch: 1 },
+    ),
+    workload("sync-one", Suite::Sync, Job::send(ONE_SENDER)),
+    workload("sync-threads", Suite::Sync, Job::send(MANY_THREADS)),
+    workload("sync-pipelined", Suite::Sync, Job::send(PIPELINED)),
+    workload("timer-release", Suite::Delivery, Job::ReleaseTimers),
+    workload("transactions", Suite::Delivery, Job::CommitTransactions),
+    workload("timer-send", Suite::Delivery, Job::SendTimers),
+    workload("timers-pending", Suite::Scale, Job::HoldTimers),
+];
+
+/// The workloads that `names` name, by themselves or by their suite. No name means all.
+pub(crate) fn select(names: &[String]) -> Result<Vec<&'static Workload>> {
+    let is_named = |workload: &Workload, name: &str| workload.name == name || workload.suite.name() == name;
+    for name in names {
+        let is_known = WORKLOADS.iter().any(|workload| is_named(workload, name));
+        ensure!(is_known, "there is no workload or suite named {name:?}\n\n{}", listing());
+    }
+    let is_chosen =
+        |workload: &&Workload| names.is_empty() || names.iter().any(|name| is_named(workload, name));
+    Ok(WORKLOADS.iter().filter(is_chosen).collect())
+}
+
+pub(crate) fn listing() -> String {
+    let line = |suite: Suite| {
+        let names = WORKLOADS.iter().filter(|workload| workload.suite == suite).map(|workload| workload.name);
+        format!("\n  {:10}{}", suite.name(), names.collect::<Vec<_>>().join(" "))
+    };
+    format!("Suites and their workloads:{}", Suite::ALL.map(line).concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn workloads_are_chosen_by_name_or_suite_and_keep_their_order() {
+        let chosen = select(&["sync".into(), "drain".into()]).unwrap();
+        let names: Vec<_> = chosen.iter().map(|workload| workload.name).collect();
+        assert_eq!(names, ["drain", "sync-one", "sync-threads", "sync-pipelined"]);
+        assert_eq!(select(&[]).unwrap().len(), WORKLOADS.len());
+        assert!(select(&["dran".into()]).unwrap_err().to_string().contains("drain-tag"));
+    }
+}
