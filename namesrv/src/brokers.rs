@@ -69,7 +69,7 @@ impl Brokers {
         let joined = self.table.write().register(peer.id(), header, topics, Instant::now())?;
         self.changes.send_replace(());
         if let Some(member) = self.table.read().member(key).filter(|_| joined) {
-            tracing::info!("{member} has joined, with {} topics", member.topic_count());
+            tracing::info!("{member} has joined; topics: {}", member.topic_count());
         }
         self.warn_of_rival(key);
         Ok(())
@@ -150,8 +150,8 @@ impl Brokers {
     fn warn_of_rival(&self, key: MemberKey<'_>) {
         if let Some([holder, other]) = self.table.read().rivals(key) {
             self.warn(format!(
-                "{holder} hides another broker with the same name and id at {}; if both are meant to run, give \
-                 each its own brokerName or brokerId",
+                "{holder} hides another broker with the same name and id at {}; if both are meant to run, \
+                 give each its own brokerName or brokerId",
                 other.address
             ));
         }

@@ -25,7 +25,7 @@ const WAITING_EDITS_MAX: usize = 256;
 pub enum KvFileError {
     #[error("cannot read the KV table {}: {cause}", path.display())]
     Unreadable { path: PathBuf, cause: io::Error },
-    #[error("the KV table {} is damaged: {cause}; restore it, or remove it to start with an empty one", path.display())]
+    #[error("the KV table {} is damaged: {cause}; restore it, or remove it to start empty", path.display())]
     Damaged { path: PathBuf, cause: serde_json::Error },
 }
 

@@ -1,6 +1,6 @@
 //! The name server: brokers register their topics with it, and clients ask it for routes.
 //!
-//! Routes live in memory only, and name servers know nothing of each other. The KV table is all that is stored.
+//! Routes live in memory only, and name servers know nothing of each other. Only the KV table is stored.
 
 mod admin;
 mod brokers;

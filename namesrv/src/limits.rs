@@ -28,7 +28,7 @@ pub(crate) fn check_name(kind: &str, name: &str) -> Result<(), Refusal> {
     }
 }
 
-/// Go clients cut a route apart at commas, quotes and braces, so one odd address would spoil it for all brokers.
+/// Go clients cut a route apart at commas, quotes and braces, so one odd address would spoil all of it.
 pub(crate) fn check_address(address: &str) -> Result<(), Refusal> {
     let is_host = |host: &str| {
         !host.is_empty()

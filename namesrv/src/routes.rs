@@ -26,8 +26,8 @@ const QUOTED_KEYS_VERSION: i32 = 401;
 const HOLD_MAX: Duration = Duration::from_secs(2);
 /// Beyond this many, a query is answered at once.
 const HELD_QUERIES_MAX: usize = 10_000;
-/// By this time after the start, every running Apogee broker has tried to reconnect twice. Holding on would only
-/// use up the timeout of a first send, which asks for a topic that does not exist yet.
+/// By this time after the start, every running Apogee broker has tried to reconnect twice. Holding on would
+/// only use up the timeout of a first send, which asks for a topic that does not exist yet.
 const RECONNECT_WINDOW: Duration = Duration::from_millis(600);
 /// Holding lasts until this time after the start if no broker has come, or one is still listing its topics.
 const START_WINDOW: Duration = Duration::from_secs(5);
@@ -144,9 +144,7 @@ fn why_no_route(table: &RouteTable, topic: &str) -> &'static str {
         return "a retry topic appears when the first consumer of its group reaches a broker";
     }
     match table.route(TEMPLATE_TOPIC) {
-        None => {
-            "no broker creates topics automatically; use mqadmin updateTopic, or set autoCreateTopicEnable=true"
-        }
+        None => "automatic creation is off; use mqadmin updateTopic, or set autoCreateTopicEnable=true",
         Some(template) if template.writable().next().is_none() => {
             "it does not exist, and no master with write permission could create it; check brokerPermission"
         }
@@ -160,8 +158,6 @@ fn why_no_sends(route: &Route) -> Option<&'static str> {
     } else if route.brokers.iter().all(|broker| broker.master_address().is_none()) {
         Some("only slaves of its brokers are registered")
     } else {
-        Some(
-            "it has no queue with write permission; check its perm, brokerPermission and mqadmin wipeWritePerm",
-        )
+        Some("no queue has write permission; check its perm, brokerPermission and mqadmin wipeWritePerm")
     }
 }

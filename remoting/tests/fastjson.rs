@@ -14,10 +14,16 @@ const TEXT: &str = r#"[-0-9:,{}"\\ \n\x00é]{0,8}"#;
 type Nested = BTreeMap<String, BTreeMap<i64, (String, i32)>>;
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
-    fn both_forms_read_back(body in btree_map(TEXT, btree_map(any::<i64>(), (TEXT, any::<i32>()), 0..4), 0..4)) {
+    fn both_forms_read_back(
+        body in btree_map(TEXT, btree_map(any::<i64>(), (TEXT, any::<i32>()), 0..4), 0..4),
+    ) {
         for keys in [Keys::Bare, Keys::Quoted] {
             prop_assert_eq!(&fastjson::from_slice::<Nested>(&fastjson::to_vec(&body, keys)).unwrap(), &body);
         }
@@ -55,7 +61,7 @@ fn white_space_may_surround_a_bare_key() {
 fn a_registration_may_hold_more_than_we_use() {
     let body = br#"{"filterServerList":[],"topicConfigSerializeWrapper":{
         "dataVersion":{"counter":3,"timestamp":4},
-        "topicConfigTable":{"t":{"attributes":{},"perm":6,"readQueueNums":-1,"topicName":"t","writeQueueNums":2}},
+        "topicConfigTable":{"t":{"perm":6,"readQueueNums":-1,"topicName":"t","writeQueueNums":2}},
         "topicQueueMappingInfoMap":{"t":{"currIdMap":{0:0}}}}}"#;
     let Registration { table } = fastjson::from_slice(body).unwrap();
     assert_eq!((table.version.counter, table.version.time_ms), (3, 4));

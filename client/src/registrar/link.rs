@@ -106,6 +106,7 @@ impl Link {
         let period = self.broker.identity.period.min(PERIOD_MAX);
         let mut heartbeat_at = Instant::now() + period;
         let mut addresses = self.broker.advertiser.subscribe();
+        let has_moved = |current: &Option<Advertised>| current.as_ref() != Some(advertised);
         loop {
             let (changed, sequence) = self.backlog.take();
             session.register_changes(&changed).await?;
@@ -114,7 +115,7 @@ impl Link {
                 () = self.backlog.pushed() => continue,
                 () = sleep_until(heartbeat_at) => {}
                 error = session.closed() => return Err(error.into()),
-                _ = addresses.wait_for(|now| now.as_ref() != Some(advertised)) => return Err(Interruption::Moved),
+                _ = addresses.wait_for(has_moved) => return Err(Interruption::Moved),
             }
             session.heartbeat().await?;
             heartbeat_at = Instant::now() + period;

@@ -93,7 +93,7 @@ impl Member {
         }
     }
 
-    /// Lowest first: a broker whose topics are known, then by id, then the latest to be elected or to connect.
+    /// Lowest first: a broker whose topics are known, then by id, then the latest elected or connected.
     pub(super) fn rank(&self) -> impl Ord + use<> {
         (!self.complete, self.id, Reverse(self.epoch), Reverse(self.connection))
     }

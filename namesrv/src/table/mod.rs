@@ -1,11 +1,11 @@
 //! The registered brokers and their topics. No I/O, and time comes in as an argument.
 //!
 //! A registration belongs to the connection that made it, and keeps its own topics. So the close of an old
-//! connection cannot remove a broker that has restarted, and two brokers that claim one name and id do not take
-//! turns: one hides the other for as long as it stays.
+//! connection cannot remove a broker that has restarted, and two brokers that claim one name and id do not
+//! take turns: one hides the other for as long as it stays.
 //!
-//! The members of a broker name are never empty and always in order of [`Member::rank`]. The first, normally the
-//! master, supplies the topics; the first with each id supplies that id's address.
+//! The members of a broker name are never empty and always in order of [`Member::rank`]. The first, normally
+//! the master, supplies the topics; the first with each id supplies that id's address.
 
 mod member;
 #[cfg(test)]

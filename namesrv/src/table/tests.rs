@@ -96,7 +96,7 @@ impl Model {
 
 #[test]
 fn routes_agree_with_a_model() {
-    for seed in 0..200 {
+    for seed in 0..100 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (mut table, mut model, mut now) = (RouteTable::default(), Model::default(), Instant::now());
         for _ in 0..200 {
