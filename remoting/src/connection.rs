@@ -37,6 +37,9 @@ pub trait Service: Send + 'static {
         Poll::Ready(())
     }
 
+    /// No more requests will come: the peer has closed its end, or the server is stopping.
+    fn input_ended(&mut self) {}
+
     /// Whether [`Self::progress`] still has replies to give. A connection that is ending waits for them.
     fn owes_replies(&self) -> bool {
         false
@@ -118,7 +121,9 @@ impl<S: Service> Connection<S> {
         let mut timer = pin!(tokio::time::sleep(TRIM_INTERVAL));
         let mut stop = pin!(stop);
         let result = poll_fn(|cx| {
-            self.reading = self.reading && stop.as_mut().poll(cx).is_pending();
+            if self.reading && stop.as_mut().poll(cx).is_ready() {
+                self.stop_reading();
+            }
             let progress = self.poll_serve(cx)?;
             self.poll_timer(cx, timer.as_mut(), idle_timeout)?;
             progress.map(Ok)
@@ -142,15 +147,19 @@ impl<S: Service> Connection<S> {
                 return Poll::Pending;
             }
             ready!(self.service.poll_ready(cx));
-            if !self.backlog {
-                self.reading = ready!(self.poll_read(cx))? > 0;
-            }
-            if let Err(error) = self.serve_frames() {
+            if !self.backlog && ready!(self.poll_read(cx))? == 0 {
+                self.stop_reading();
+            } else if let Err(error) = self.serve_frames() {
                 // The requests before the malformed frame were served, so they are still answered.
                 tracing::warn!("closing the connection with {}: {error}", self.peer.remote_addr());
-                self.reading = false;
+                self.stop_reading();
             }
         }
+    }
+
+    fn stop_reading(&mut self) {
+        self.reading = false;
+        self.service.input_ended();
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {

@@ -128,13 +128,13 @@ impl Peer {
     }
 
     /// Sends a request at once, and gives a future of its response, whatever the response's code.
-    pub fn call<F: WriteFields>(
+    pub fn call(
         &self,
         code: i32,
-        fields: &F,
+        fields: &dyn WriteFields,
         body: &[u8],
         timeout: Duration,
-    ) -> impl Future<Output = Result<Frame<'static>, CallError>> + Send + use<F> {
+    ) -> impl Future<Output = Result<Frame<'static>, CallError>> + Send + use<> {
         let call = PendingCall { peer: self.clone(), opaque: self.next_opaque() };
         let (sender, response) = oneshot::channel();
         self.0.calls.lock().insert(call.opaque, sender);

@@ -62,7 +62,7 @@ impl JavaEnum {
     }
 }
 
-/// Leaves out the tag hashes and the version, on whose form and meaning the clients disagree.
+/// Leaves out the tag hashes, which Go and C++ compute wrongly.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subscription {
     pub topic: String,
@@ -70,6 +70,9 @@ pub struct Subscription {
     pub expression: Option<String>,
     #[serde(rename = "expressionType")]
     pub expression_type: Option<String>,
+    /// A number or a string, in milliseconds or nanoseconds, depending on the client.
+    #[serde(rename = "subVersion", default)]
+    pub version: serde_json::Value,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

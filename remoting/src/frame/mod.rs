@@ -204,6 +204,11 @@ pub struct Frame<'a> {
 }
 
 impl Frame<'_> {
+    /// The bytes of the header and the body.
+    pub fn size(&self) -> usize {
+        self.header.len() + self.body.len()
+    }
+
     pub fn remark(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(self.spans.remark.of(&self.header))
     }

@@ -170,7 +170,7 @@ headers! {
     }
 
     RecallReply<'a> {
-        message_id: &'a str = "msgId",
+        message_id: &'a [u8] = "msgId",
     }
 
     QueryMessage<'a> {

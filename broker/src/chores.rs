@@ -1,0 +1,54 @@
+//! What the broker does by the clock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use apogee_store::now_ms;
+
+use crate::Broker;
+use crate::error::Result;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL_MIN: Duration = Duration::from_millis(50);
+
+/// Never ends.
+pub(crate) async fn run(broker: &Arc<Broker>) {
+    let config = &broker.config;
+    let log_offsets = every(config.offset_flush_interval, "save consumer offsets", || async {
+        let end = {
+            let mut log = broker.store.lock();
+            log.log_offsets(now_ms()).map(|()| log.end())?
+        };
+        Ok(broker.store.commit_until(end).await?)
+    });
+    let sweep = every(SWEEP_INTERVAL, "release queue locks", || async {
+        broker.clients.sweep(config.client_expiry);
+        broker.leases.expire()
+    });
+    let soonest_check = config.transaction_timeout.min(config.transaction_check_interval);
+    let check = every(
+        (soonest_check / 4).clamp(CHECK_INTERVAL_MIN, SWEEP_INTERVAL),
+        "check transactions",
+        || async {
+            if broker.store.lock().transactions().is_empty() {
+                return Ok(());
+            }
+            let checking = broker.clone();
+            broker.disk_pool.run(move || checking.transactions.check_due()).await
+        },
+    );
+    tokio::join!(log_offsets, sweep, check);
+}
+
+async fn every<Done: Future<Output = Result<()>>>(
+    interval: Duration,
+    purpose: &str,
+    chore: impl Fn() -> Done,
+) {
+    loop {
+        tokio::time::sleep(interval).await;
+        if let Err(error) = chore().await {
+            tracing::error!("cannot {purpose}: {error}");
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! Reading a queue for a consumer, and holding the pull while there is nothing to read.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use apogee_remoting::bodies::permission::READ;
+use apogee_store::{Queue, QueueKey, Store, StoreError, Wait, decode_verified};
+use futures_util::future::poll_immediate;
+use tokio_util::sync::CancellationToken;
+
+use super::filter::Verdict;
+use super::{Filter, Offsets, Selection};
+use crate::clients::{Clients, ConnectionId};
+use crate::disk_pool::DiskPool;
+use crate::error::{BrokerError, Result, require};
+use crate::groups::Groups;
+use crate::topics;
+
+const MESSAGES_MAX: u32 = 1024;
+const BYTES_MAX: usize = 1 << 20;
+/// A pull that finds nothing for its filter ends after this much work, so that it holds up no one.
+const ENTRIES_SCANNED_MAX: u64 = 32 << 10;
+const BYTES_SCANNED_MAX: usize = 2 << 20;
+const ENTRIES_PER_STEP_MAX: u64 = 1024;
+const HOLD_MAX: Duration = Duration::from_secs(300);
+
+/// A pull, with its names borrowed from the request or, once it is held, owned.
+#[derive(Debug, Clone)]
+pub(crate) struct Pull<Name> {
+    pub(crate) connection: ConnectionId,
+    pub(crate) group: Name,
+    pub(crate) topic: Name,
+    pub(crate) queue_id: u32,
+    pub(crate) offset: i64,
+    /// `None` for the filter in the member's heartbeat.
+    pub(crate) filter: Option<Arc<Filter>>,
+    pub(crate) messages_max: u32,
+    /// One message is given even if it is larger.
+    pub(crate) bytes_max: usize,
+}
+
+impl<Name: AsRef<str>> Pull<Name> {
+    fn with_names<'a, New>(&'a self, convert: impl Fn(&'a str) -> New) -> Pull<New> {
+        let Self { connection, queue_id, offset, messages_max, bytes_max, .. } = *self;
+        let (group, topic, filter) =
+            (convert(self.group.as_ref()), convert(self.topic.as_ref()), self.filter.clone());
+        Pull { connection, group, topic, queue_id, offset, filter, messages_max, bytes_max }
+    }
+
+    pub(crate) fn to_owned(&self) -> Pull<Arc<str>> {
+        self.with_names(Arc::from)
+    }
+
+    fn borrowed(&self) -> Pull<&str> {
+        self.with_names(|name| name)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Found,
+    /// The offset is the queue's end.
+    NothingNew,
+    /// The filter passed over all that was looked at.
+    NoMatch,
+    /// The next message waits for the group's members to agree.
+    Disputed,
+    /// The offset is not in the queue.
+    Moved,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Pulled {
+    pub(crate) outcome: Outcome,
+    pub(crate) next_offset: u64,
+    pub(crate) queue: Queue,
+    key: QueueKey,
+}
+
+impl Pulled {
+    /// Whether pulling again at once would only give the same.
+    pub(crate) fn is_worth_holding(&self) -> bool {
+        matches!(self.outcome, Outcome::NothingNew | Outcome::Disputed)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Pulls {
+    pub(crate) store: Arc<Store>,
+    pub(crate) groups: Arc<Groups>,
+    pub(crate) offsets: Arc<Offsets>,
+    pub(crate) clients: Arc<Clients>,
+    pub(crate) disk_pool: DiskPool,
+    pub(crate) broker_permission: u32,
+}
+
+impl Pulls {
+    /// Replaces `records` with the next messages for this consumer. `commit_offset` is stored first.
+    pub(crate) fn pull(
+        &self,
+        pull: &Pull<&str>,
+        commit_offset: Option<u64>,
+        wait: Wait,
+        records: &mut Vec<u8>,
+    ) -> Result<Pulled> {
+        let Pull { group, topic, queue_id, .. } = *pull;
+        records.clear();
+        require!(
+            self.broker_permission & READ != 0,
+            Forbidden,
+            "this broker serves no consumers: see brokerPermission"
+        );
+        require!(pull.messages_max > 0, Invalid, "a pull must ask for at least one message");
+
+        let mut log = self.store.lock();
+        let found = topics::existing(&log, topic)?;
+        let (key, queue, queue_count) =
+            (found.key(queue_id), found.queue(queue_id), found.config.read_queue_count);
+        require!(found.config.permission & READ != 0, Forbidden, "the topic {topic} is not readable");
+        require!(
+            queue_id < queue_count,
+            Invalid,
+            "the topic {topic} has {queue_count} queues to read, so there is no queue {queue_id}"
+        );
+        let progress = self.groups.get(&mut log, group)?;
+        require!(
+            progress.config.consume_enabled,
+            Forbidden,
+            "consuming is switched off for the group {group}"
+        );
+        let (has_offset, broadcast_enabled) =
+            (progress.offsets.contains_key(&key), progress.config.broadcast_enabled);
+        if let Some(offset) = commit_offset {
+            self.offsets.commit_in(&mut log, group, key, offset)?;
+        }
+        drop(log);
+
+        let (selection, is_broadcasting) = self.clients.begin_pull(pull, key)?;
+        selection.own.check()?;
+        require!(
+            broadcast_enabled || !is_broadcasting,
+            Forbidden,
+            "broadcasting is switched off for the group {group}"
+        );
+        let pulled = |outcome, next_offset| Pulled { outcome, next_offset, queue, key };
+        match u64::try_from(pull.offset) {
+            Ok(offset) if offset == queue.max_offset => Ok(pulled(Outcome::NothingNew, offset)),
+            // With no stored offset, the position is from an earlier topic of this name.
+            Ok(offset) if offset > queue.max_offset && has_offset => {
+                Ok(pulled(Outcome::Moved, queue.max_offset))
+            }
+            Ok(offset) if (queue.min_offset..queue.max_offset).contains(&offset) => {
+                let mut scan =
+                    Scan { selection: &selection, pull, next_offset: offset, messages: 0, records };
+                let is_disputed = match scan.run(&self.store, key, queue.max_offset, wait) {
+                    Ok(is_disputed) => is_disputed,
+                    // The consumer gets what came before the trouble, and meets it with its next pull.
+                    Err(_) if scan.next_offset > offset => false,
+                    Err(StoreError::Gone) => return self.after_expiry(key, topic),
+                    Err(error) => return Err(error.into()),
+                };
+                if is_disputed {
+                    self.clients.note_dispute(pull, key, scan.next_offset);
+                }
+                let outcome = match scan.messages {
+                    0 if scan.next_offset == offset => Outcome::Disputed,
+                    0 => Outcome::NoMatch,
+                    _ => Outcome::Found,
+                };
+                Ok(pulled(outcome, scan.next_offset))
+            }
+            _ => Ok(pulled(Outcome::Moved, queue.min_offset)),
+        }
+    }
+
+    fn after_expiry(&self, key: QueueKey, topic: &str) -> Result<Pulled> {
+        let queue = self.store.lock().queue(key).ok_or_else(|| BrokerError::NoTopic(topic.to_owned()))?;
+        Ok(Pulled { outcome: Outcome::Moved, next_offset: queue.min_offset, queue, key })
+    }
+
+    /// Goes on with a pull whose first try gave `first`, or `None` if that would have waited for the disk.
+    /// Ends when there is something to report, after `hold`, or when `released`.
+    pub(crate) async fn finish(
+        &self,
+        mut pull: Pull<Arc<str>>,
+        first: Option<Pulled>,
+        hold: Duration,
+        released: CancellationToken,
+    ) -> Result<(Pulled, Vec<u8>)> {
+        let (mut pulled, mut records) = match first {
+            Some(pulled) => (pulled, Vec::new()),
+            None => self.pull_anywhere(&pull).await?,
+        };
+        let first_offset = pull.offset;
+        let mut ended = std::pin::pin!(tokio::time::timeout(hold.min(HOLD_MAX), released.cancelled()));
+        let mut holds = !hold.is_zero() && pulled.is_worth_holding();
+        while holds {
+            pull.offset = pulled.next_offset as i64;
+            let wake = async {
+                match pulled.outcome {
+                    Outcome::Disputed => Box::pin(self.clients.membership_change(&pull.group)).await,
+                    _ => self.store.arrival(pulled.key, pulled.next_offset).await,
+                }
+            };
+            tokio::select! {
+                biased;
+                () = wake => {}
+                _ = &mut ended => break,
+            }
+            // The filter is looked up again, since the member may have changed it meanwhile.
+            (pulled, records) = self.pull_anywhere(&pull).await?;
+            holds = pulled.is_worth_holding()
+                || (pulled.outcome == Outcome::NoMatch && pulled.next_offset == pulled.queue.max_offset);
+            holds &= poll_immediate(&mut ended).await.is_none();
+        }
+        if pulled.is_worth_holding() && pulled.next_offset as i64 != first_offset {
+            pulled.outcome = Outcome::NoMatch;
+        }
+        Ok((pulled, records))
+    }
+
+    /// Pulls here if the messages are in memory, and otherwise on the disk pool.
+    async fn pull_anywhere(&self, pull: &Pull<Arc<str>>) -> Result<(Pulled, Vec<u8>)> {
+        let attempt = |pulls: &Self, pull: &Pull<Arc<str>>, wait| {
+            let mut records = Vec::new();
+            pulls.pull(&pull.borrowed(), None, wait, &mut records).map(|pulled| (pulled, records))
+        };
+        match attempt(self, pull, Wait::Never) {
+            Err(error) if error.is_cold() => {
+                let (pulls, pull) = (self.clone(), pull.clone());
+                Box::pin(self.disk_pool.run(move || attempt(&pulls, &pull, Wait::IfNeeded))).await
+            }
+            result => result,
+        }
+    }
+}
+
+/// One pull's walk along a queue.
+struct Scan<'a> {
+    selection: &'a Selection,
+    pull: &'a Pull<&'a str>,
+    /// One past the last entry that is dealt with.
+    next_offset: u64,
+    messages: u32,
+    records: &'a mut Vec<u8>,
+}
+
+impl Scan<'_> {
+    /// Collects messages up to the pull's limits. Tells whether it stopped at a disputed one.
+    fn run(&mut self, store: &Store, key: QueueKey, max_offset: u64, wait: Wait) -> Result<bool, StoreError> {
+        let (messages_max, bytes_max) =
+            (self.pull.messages_max.min(MESSAGES_MAX), self.pull.bytes_max.min(BYTES_MAX));
+        let accepts_all = self.selection.own.accepts_all();
+        let end = max_offset.min(self.next_offset + ENTRIES_SCANNED_MAX);
+        let mut step = u64::from(messages_max) * if accepts_all { 1 } else { 4 };
+        let (mut entries, mut bytes_scanned) = (Vec::new(), 0);
+        while self.next_offset < end {
+            let reader =
+                store.entries(key, self.next_offset..end.min(self.next_offset + step), wait, &mut entries)?;
+            step = (2 * step).min(ENTRIES_PER_STEP_MAX);
+            for entry in &entries {
+                if accepts_all || self.selection.needs_a_look(entry.tag_hash) {
+                    let (start, size) = (self.records.len(), entry.location.size as usize);
+                    if (start > 0 && start + size > bytes_max) || bytes_scanned >= BYTES_SCANNED_MAX {
+                        return Ok(false);
+                    }
+                    bytes_scanned += size;
+                    let verdict = match reader.read(entry.location, self.records) {
+                        Ok(_) if accepts_all => Verdict::Deliver,
+                        Ok(_) => {
+                            self.selection.judge(decode_verified(&self.records[start..]).message.properties)
+                        }
+                        Err(StoreError::SetAside) => Verdict::Skip,
+                        Err(error) => return Err(error),
+                    };
+                    match verdict {
+                        Verdict::Deliver => self.messages += 1,
+                        Verdict::Skip | Verdict::Wait => self.records.truncate(start),
+                    }
+                    if verdict == Verdict::Wait {
+                        return Ok(true);
+                    }
+                }
+                self.next_offset += 1;
+                if self.messages == messages_max {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,58 @@
+//! Why an operation was refused. Each protocol turns these into its own codes, in one place.
+
+use apogee_message::names::NameError;
+use apogee_store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BrokerError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error("{0}")]
+    IllegalMessage(String),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("the topic {0} does not exist on this broker")]
+    NoTopic(String),
+    #[error("the topic {0} does not exist, and autoCreateTopicEnable is off; create it first")]
+    NoTopicAndNoCreation(String),
+    #[error("the group {0} does not exist, and autoCreateSubscriptionGroup is off; create it first")]
+    NoGroup(String),
+    #[error("no heartbeat on this connection has subscribed the group {group} to {topic} yet")]
+    NoSubscription { group: String, topic: String },
+    #[error("the filter cannot be used: {0}")]
+    BadFilter(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Offline(String),
+    #[error("{0}")]
+    TooLate(String),
+    #[error("{0}")]
+    Unsupported(String),
+    /// Another broker may be able to serve the request.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl BrokerError {
+    /// Whether the operation did nothing because it would have had to wait for the disk.
+    pub(crate) fn is_cold(&self) -> bool {
+        matches!(self, Self::Store(StoreError::Cold))
+    }
+}
+
+pub(crate) type Result<T, E = BrokerError> = std::result::Result<T, E>;
+
+/// Returns the error of that kind, with a formatted cause, unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $kind:ident, $($cause:tt)+) => {
+        if !$condition {
+            return Err($crate::error::BrokerError::$kind(format!($($cause)+)));
+        }
+    };
+}
+pub(crate) use require;

@@ -1,0 +1,112 @@
+//! Consumer groups as the log keeps them. Who is online is in `clients`.
+
+use std::sync::Arc;
+
+use apogee_message::names;
+use apogee_store::{Change, Group, GroupConfig, Locked, Store, now_ms};
+
+use crate::error::{BrokerError, Result, require};
+use crate::topics::{Settling, Topics};
+
+const GROUPS_MAX: usize = 100_000;
+const TOPICS_PER_GROUP_MAX: usize = 200_000;
+/// Apache's admin tools read messages under this group, so it exists even when groups are not created on demand.
+const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
+
+pub(crate) struct Groups {
+    store: Arc<Store>,
+    topics: Arc<Topics>,
+    create_on_demand: bool,
+}
+
+impl Groups {
+    pub(crate) fn new(store: Arc<Store>, topics: Arc<Topics>, create_on_demand: bool) -> Self {
+        Self { store, topics, create_on_demand }
+    }
+
+    /// The group, created now if it is new and that is allowed.
+    #[inline]
+    pub(crate) fn get<'a>(&self, log: &'a mut Locked<'_>, name: &str) -> Result<&'a Group> {
+        if log.group(name).is_none() {
+            names::check_group(name)?;
+            if !self.create_on_demand && name != TOOLS_GROUP {
+                return Err(BrokerError::NoGroup(name.to_owned()));
+            }
+            store_config(log, name, GroupConfig::default())?;
+        }
+        Ok(log.group(name).expect("it was there or was just made"))
+    }
+
+    /// Creates a group or replaces its settings.
+    pub(crate) fn set(&self, name: &str, config: GroupConfig) -> Result<Vec<Settling>> {
+        names::check_group(name)?;
+        let mut log = self.store.lock();
+        let retry_topic = self.provide_retry_topic(&mut log, name, config.retry_queue_count)?;
+        store_config(&mut log, name, config)?;
+        Ok(retry_topic.into_iter().chain([self.synced(&log)]).collect())
+    }
+
+    /// Deletes a group with its progress. Its retry and dead-letter topics hold messages, so they are deleted
+    /// by name like any other, as the admin tools do.
+    pub(crate) fn delete(&self, name: &str) -> Result<Settling> {
+        let mut log = self.store.lock();
+        if log.group(name).is_some() {
+            log.change(Change::DeleteGroup { name: name.into() }, now_ms())?;
+        }
+        Ok(self.synced(&log))
+    }
+
+    /// Prepares the group for a member that reads these topics. There is nothing to wait for if it was prepared.
+    pub(crate) fn enrol<'a>(
+        &self,
+        name: &str,
+        topics: impl Iterator<Item = &'a str>,
+    ) -> Result<Vec<Settling>> {
+        let mut log = self.store.lock();
+        let end = log.end();
+        let retry_queue_count = self.get(&mut log, name)?.config.retry_queue_count;
+        for topic in topics {
+            note_subscription(&mut log, name, topic)?;
+        }
+        // The Go client does not start before its retry topic has a route.
+        let retry_topic = self.provide_retry_topic(&mut log, name, retry_queue_count)?;
+        Ok(retry_topic.into_iter().chain((log.end() > end).then(|| self.synced(&log))).collect())
+    }
+
+    /// Admin tools find a group through this topic's route, so a group without retries has one too.
+    pub(crate) fn provide_retry_topic(
+        &self,
+        log: &mut Locked<'_>,
+        name: &str,
+        queue_count: u32,
+    ) -> Result<Option<Settling>> {
+        self.topics.provide(log, &names::retry_topic(name), queue_count.max(1))
+    }
+
+    fn synced(&self, log: &Locked<'_>) -> Settling {
+        let (store, end) = (self.store.clone(), log.end());
+        Box::pin(async move { Ok(store.sync_until(end).await?) })
+    }
+}
+
+/// Logs when a group that exists first showed interest in a topic, which decides where it starts in new queues.
+pub(crate) fn note_subscription(log: &mut Locked<'_>, group: &str, topic: &str) -> Result<()> {
+    if let Some(subscribed) = log.group(group).map(|group| &group.subscribed)
+        && !subscribed.contains_key(topic)
+        && names::check_topic(topic).is_ok()
+    {
+        require!(
+            subscribed.len() < TOPICS_PER_GROUP_MAX,
+            Forbidden,
+            "a group reads at most {TOPICS_PER_GROUP_MAX} topics"
+        );
+        log.change(Change::Subscribe { group: group.into(), topic: topic.into() }, now_ms())?;
+    }
+    Ok(())
+}
+
+fn store_config(log: &mut Locked<'_>, name: &str, config: GroupConfig) -> Result<()> {
+    let fits = log.group(name).is_some() || log.groups().len() < GROUPS_MAX;
+    require!(fits, Forbidden, "a broker holds at most {GROUPS_MAX} groups");
+    Ok(log.change(Change::SetGroup { name: name.into(), config }, now_ms())?)
+}

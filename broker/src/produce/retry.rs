@@ -1,0 +1,146 @@
+//! Messages that a consumer failed on: retried with rising delays, then kept as dead letters.
+
+use std::sync::Arc;
+
+use apogee_config::BrokerConfig;
+use apogee_message::{Message, OffsetId, Position, Properties, names, properties, sys_flag};
+use apogee_store::{Kind, Locked, Role, Store, StoreError, Wait, decode_verified, now_ms};
+
+use super::delay::Delay;
+use super::{Receipt, is_id_of};
+use crate::consume::Leases;
+use crate::error::{Result, require};
+use crate::groups::Groups;
+use crate::topics::Topics;
+
+/// The delay level of the first retry. Each further one takes the next.
+const FIRST_LEVEL: u64 = 3;
+
+/// A consumer's report that it failed on a message.
+pub(crate) struct SendBack<'a> {
+    pub(crate) group: &'a str,
+    pub(crate) position: Position,
+    pub(crate) message_id: Option<&'a [u8]>,
+    /// 0 for the next of the rising levels, and negative for no further try.
+    pub(crate) delay_level: i32,
+    /// In place of the group's limit.
+    pub(crate) reconsume_count_max: Option<i32>,
+}
+
+pub(crate) struct Retries {
+    pub(crate) store: Arc<Store>,
+    pub(crate) config: Arc<BrokerConfig>,
+    pub(crate) topics: Arc<Topics>,
+    pub(crate) groups: Arc<Groups>,
+    pub(crate) leases: Arc<Leases>,
+}
+
+impl Retries {
+    /// Copies a stored message to the group's retry or dead-letter topic. Gives the end of the log to wait for.
+    pub(crate) fn send_back(&self, request: &SendBack<'_>, wait: Wait) -> Result<Position> {
+        let mut bytes = Vec::new();
+        let kind = self.store.reader(wait).read_at(request.position, &mut bytes)?;
+        let record = decode_verified(&bytes);
+        let is_meant = kind == Kind::Queued && is_id_of(request.message_id, &record);
+        require!(
+            is_meant,
+            Invalid,
+            "the message at commit-log offset {} is not the one named",
+            request.position
+        );
+
+        let failed = record.message;
+        let mut new_properties = failed.properties.0.to_vec();
+        let offset_id =
+            OffsetId { store_host: record.placement.store_host, position: request.position }.to_string();
+        for (name, value) in
+            [(properties::RETRY_TOPIC, failed.topic), (properties::ORIGIN_MESSAGE_ID, &offset_id)]
+        {
+            if failed.properties.get(name).is_none() {
+                properties::push(&mut new_properties, name, value.as_bytes());
+            }
+        }
+        let reconsume_count = failed.reconsume_count.max(0).saturating_add(1);
+        let message = Message { reconsume_count, properties: Properties(&new_properties), ..failed };
+
+        let mut log = self.store.lock();
+        log.topic_of_record(failed.topic, request.position).ok_or(StoreError::Gone)?;
+        let limit = self.reconsume_limit(&mut log, request.group, request.reconsume_count_max)?;
+        let delay = match u64::try_from(request.delay_level) {
+            _ if failed.reconsume_count >= limit => None,
+            Err(_) => None,
+            Ok(0) => Some(Delay::Level(FIRST_LEVEL + reconsume_count as u64 - 1)),
+            Ok(level) => Some(Delay::Level(level)),
+        };
+        Ok(self.append(&mut log, request.group, &message, delay)?.0.end)
+    }
+
+    /// Takes a message that a consumer sent to its retry topic itself. A concurrent consumer does that when its
+    /// send-back failed, and an orderly one when it gives up.
+    pub(super) fn accept(
+        &self,
+        group: &str,
+        message: &Message<'_>,
+        delay: Delay,
+        reconsume_count_max: Option<i32>,
+    ) -> Result<(Receipt<'static>, Position)> {
+        // Old orderly consumers do not count the last try, so only their locks give them away.
+        let is_orderly = self.leases.group_holds_any(group);
+        let mut log = self.store.lock();
+        let limit = self.reconsume_limit(&mut log, group, reconsume_count_max)?;
+        let is_spent = message.reconsume_count > limit || (is_orderly && message.reconsume_count == limit);
+        self.append(&mut log, group, message, (!is_spent).then_some(delay))
+    }
+
+    /// How often a message may be retried. Without retry queues that is never, where Apache drops the message.
+    fn reconsume_limit(&self, log: &mut Locked<'_>, group: &str, requested: Option<i32>) -> Result<i32> {
+        let config = &self.groups.get(log, group)?.config;
+        let limit = requested.filter(|&limit| limit >= 0).unwrap_or(config.retry_count_max);
+        Ok(if config.retry_queue_count == 0 { -1 } else { limit })
+    }
+
+    /// Appends to the retry topic with that delay, or with `None` to the dead-letter topic.
+    fn append(
+        &self,
+        log: &mut Locked<'_>,
+        group: &str,
+        message: &Message<'_>,
+        delay: Option<Delay>,
+    ) -> Result<(Receipt<'static>, Position)> {
+        let now_ms = now_ms();
+        let (topic, queue_count, role) = match delay {
+            Some(delay) => {
+                let queue_count = self.groups.get(log, group)?.config.retry_queue_count;
+                (names::retry_topic(group), queue_count, delay.role(&self.config.delay_levels, now_ms))
+            }
+            None => (names::dead_letter_topic(group), 1, Role::Queued),
+        };
+        let mut new_properties = Vec::with_capacity(message.properties.0.len() + 16);
+        message.properties.copy_without(&[properties::DELAY_LEVEL], &mut new_properties);
+        if let Some(Delay::Level(level)) = delay {
+            let level = level.min(self.config.delay_levels.len() as u64);
+            properties::push(&mut new_properties, properties::DELAY_LEVEL, level.to_string().as_bytes());
+        }
+        let bytes = new_properties.len();
+        require!(
+            bytes <= properties::BYTES_MAX,
+            IllegalMessage,
+            "the properties have grown to {bytes} bytes"
+        );
+
+        let settling = self.topics.provide(log, &topic, queue_count)?;
+        let message = Message {
+            topic: &topic,
+            queue_id: fastrand::u32(..queue_count),
+            sys_flag: message.sys_flag & !sys_flag::TRANSACTION,
+            properties: Properties(&new_properties),
+            ..*message
+        };
+        let placed = log.append(&message, role, now_ms)?;
+        let (queue_id, queue_offset) = (message.queue_id, placed.queue_offset);
+        Ok((
+            Receipt { queue_id, queue_offset, unique_id: None, due_ms: None, end: log.end(), settling },
+            placed.position,
+        ))
+    }
+}

@@ -1,0 +1,120 @@
+//! Replies that wait for the log.
+//!
+//! They are encoded as their requests are served. All that one read delivered is then committed together, and
+//! its replies leave together once the log is visible that far.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use apogee_message::Position;
+use apogee_remoting::code::response::{FLUSH_DISK_TIMEOUT, SERVICE_NOT_AVAILABLE};
+use apogee_remoting::{Decoder, Head};
+use apogee_store::Store;
+use tokio::time::{Instant, Sleep};
+
+/// The replies to the requests of one read.
+struct Group {
+    end: Position,
+    reply_bytes: usize,
+    deadline: Instant,
+}
+
+pub(super) struct Acknowledgements {
+    timeout: Duration,
+    replies: Vec<u8>,
+    /// The groups that are committed, oldest first, and how much of `replies` is theirs.
+    groups: VecDeque<Group>,
+    grouped_bytes: usize,
+    /// The end of what has been staged since the last commit.
+    uncommitted: Option<Position>,
+    timer: Pin<Box<Sleep>>,
+}
+
+impl Acknowledgements {
+    pub(super) fn new(timeout: Duration) -> Self {
+        let timer = Box::pin(tokio::time::sleep(timeout));
+        Self {
+            timeout,
+            replies: Vec::new(),
+            groups: VecDeque::new(),
+            grouped_bytes: 0,
+            uncommitted: None,
+            timer,
+        }
+    }
+
+    /// Gives the buffer for a reply that may leave once the log is visible up to `end`.
+    #[inline]
+    pub(super) fn after(&mut self, end: Position) -> &mut Vec<u8> {
+        self.uncommitted = self.uncommitted.max(Some(end));
+        &mut self.replies
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.groups.is_empty() && self.uncommitted.is_none()
+    }
+
+    /// Commits what is new, and moves the replies whose wait is over to `out`.
+    pub(super) fn progress(&mut self, store: &Store, cx: &mut Context<'_>, out: &mut Vec<u8>) {
+        if let Some(end) = self.uncommitted.take() {
+            if end > store.visible() {
+                store.commit();
+            }
+            let reply_bytes = self.replies.len() - self.grouped_bytes;
+            self.groups.push_back(Group { end, reply_bytes, deadline: Instant::now() + self.timeout });
+            self.grouped_bytes += reply_bytes;
+        }
+        let mut released = 0;
+        while let Some(&Group { end, reply_bytes, deadline }) = self.groups.front() {
+            let failure = match store.poll_visible(end, cx) {
+                Poll::Ready(Ok(())) => None,
+                Poll::Ready(Err(error)) => Some((SERVICE_NOT_AVAILABLE, error.to_string())),
+                Poll::Pending if self.has_passed(deadline, cx) => {
+                    tracing::warn!("the disk has kept a producer waiting for {:?}", self.timeout);
+                    Some((
+                        FLUSH_DISK_TIMEOUT,
+                        "the message is not on disk yet: syncFlushTimeout has passed".to_owned(),
+                    ))
+                }
+                Poll::Pending => break,
+            };
+            let replies = &mut self.replies[released..][..reply_bytes];
+            match failure {
+                None => out.extend_from_slice(replies),
+                Some((code, remark)) => recode(replies, code, &remark, out),
+            }
+            released += reply_bytes;
+            self.groups.pop_front();
+        }
+        self.replies.drain(..released);
+        self.grouped_bytes -= released;
+    }
+
+    /// The timer is set again only after it has fired, so a group that is on time costs no timer of its own.
+    fn has_passed(&mut self, deadline: Instant, cx: &mut Context<'_>) -> bool {
+        while self.timer.as_mut().poll(cx).is_ready() {
+            if self.timer.deadline() >= deadline {
+                return true;
+            }
+            self.timer.as_mut().reset(deadline);
+        }
+        false
+    }
+
+    pub(super) fn release_spare_memory(&mut self) {
+        self.replies.shrink_to_fit();
+        self.groups.shrink_to_fit();
+    }
+}
+
+/// Copies replies to `out` with another code.
+#[cold]
+fn recode(mut replies: &mut [u8], code: i32, remark: &str, out: &mut Vec<u8>) {
+    let mut decoder = Decoder::default();
+    while let Some((reply, size)) = decoder.decode(replies).expect("we encoded them") {
+        Head { code, ..reply.head }.encode(out, remark, &reply, &reply.body);
+        replies = &mut replies[size..];
+    }
+}

@@ -1,0 +1,106 @@
+//! Questions about queues and single messages.
+
+use apogee_message::Position;
+use apogee_remoting::code::request::GET_MIN_OFFSET;
+use apogee_remoting::{Frame, Refusal, headers};
+use apogee_store::{Queue, QueueKey, Wait, now_ms};
+
+use super::session::{DiskRefusal, Session};
+use crate::error::{BrokerError, require};
+use crate::{Broker, topics};
+
+fn queue(broker: &Broker, name: &str, queue_id: u32) -> Result<(QueueKey, Queue), BrokerError> {
+    let log = broker.store.lock();
+    let topic = topics::existing(&log, name)?;
+    require!(queue_id < topic.config.queue_count(), Invalid, "the topic {name} has no queue {queue_id}");
+    Ok((topic.key(queue_id), topic.queue(queue_id)))
+}
+
+impl Session {
+    pub(super) fn queue_bound(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+        let headers::Queue { topic, queue_id } = request.header()?;
+        let (_, queue) = queue(&self.broker, topic, queue_id)?;
+        let offset = if request.head.code == GET_MIN_OFFSET { queue.min_offset } else { queue.max_offset };
+        request.reply_to().succeed(out, &headers::OffsetReply { offset }, &[]);
+        Ok(())
+    }
+}
+
+/// The first message at or after the time, or with the upper boundary the last at or before it.
+pub(super) fn offset_at_time(
+    broker: &Broker,
+    request: &Frame<'_>,
+    wait: Wait,
+    out: &mut Vec<u8>,
+) -> Result<Option<Position>, DiskRefusal> {
+    let headers::SearchOffset { topic, queue_id, time_ms, boundary } = request.header()?;
+    let ((key, queue), time_ms) = (queue(broker, topic, queue_id)?, time_ms.max(0) as u64);
+    let offset = if boundary.is_some_and(|boundary| boundary.eq_ignore_ascii_case("UPPER")) {
+        broker.store.offset_at_time(key, time_ms + 1, wait)?.saturating_sub(1).max(queue.min_offset)
+    } else {
+        broker.store.offset_at_time(key, time_ms, wait)?
+    };
+    request.reply_to().succeed(out, &headers::OffsetReply { offset }, &[]);
+    Ok(None)
+}
+
+/// -1 for an empty queue.
+pub(super) fn earliest_store_time(
+    broker: &Broker,
+    request: &Frame<'_>,
+    wait: Wait,
+    out: &mut Vec<u8>,
+) -> Result<Option<Position>, DiskRefusal> {
+    let headers::Queue { topic, queue_id } = request.header()?;
+    let (key, queue) = queue(broker, topic, queue_id)?;
+    let time_ms = if queue.min_offset < queue.max_offset {
+        broker.store.store_time_ms(key, queue.min_offset, wait)? as i64
+    } else {
+        -1
+    };
+    request.reply_to().succeed(out, &headers::TimeReply { time_ms }, &[]);
+    Ok(None)
+}
+
+pub(super) fn by_key(
+    broker: &Broker,
+    request: &Frame<'_>,
+    wait: Wait,
+    out: &mut Vec<u8>,
+) -> Result<Option<Position>, DiskRefusal> {
+    let query: headers::QueryMessage<'_> = request.header()?;
+    let only_unique_id = match query.index_type {
+        None | Some("K") => query.by_unique_id == Some(true),
+        Some("U") => true,
+        Some(_) => {
+            return Err(
+                BrokerError::Unsupported("messages are indexed by key and id, not by tag".to_owned()).into()
+            );
+        }
+    };
+    if wait == Wait::Never {
+        return Err(DiskRefusal::Cold);
+    }
+    // For an id, old Java clients guess the start from their own time zone and month, and miss the message.
+    let begin_ms = if only_unique_id { 0 } else { query.begin_ms.max(0) as u64 };
+    let reply = headers::QueryMessageReply {
+        indexed_until_ms: now_ms(),
+        indexed_until_position: broker.store.visible().0,
+    };
+    let times_ms = begin_ms..=query.end_ms.max(0) as u64;
+    let records =
+        broker.lookup.by_key(query.topic, query.key, only_unique_id, times_ms, query.messages_max)?;
+    request.reply_to().succeed(out, &reply, &records);
+    Ok(None)
+}
+
+pub(super) fn by_position(
+    broker: &Broker,
+    request: &Frame<'_>,
+    wait: Wait,
+    out: &mut Vec<u8>,
+) -> Result<Option<Position>, DiskRefusal> {
+    let headers::ViewMessage { position, topic } = request.header()?;
+    request.reply_to().succeed(out, &(), &broker.lookup.by_position(Position(position), topic, wait)?);
+    Ok(None)
+}

@@ -1,0 +1,56 @@
+//! The Remoting protocol's door to the broker. A handler decodes, calls one operation and encodes.
+
+mod acknowledge;
+mod admin;
+mod clients;
+mod consume;
+mod link;
+mod lookup;
+mod produce;
+mod refusal;
+mod session;
+
+use apogee_remoting::code::request::*;
+use apogee_remoting::{Frame, Refusal};
+
+pub(crate) use session::Session;
+
+impl Session {
+    fn dispatch(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+        match request.head.code {
+            SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE => self.send(request),
+            SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => self.send_reply(request),
+            CONSUMER_SEND_MSG_BACK => self.with_disk(request, out, produce::send_back),
+            END_TRANSACTION => self.with_disk(request, out, produce::end_transaction),
+            RECALL_MESSAGE => self.with_disk(request, out, produce::recall),
+
+            PULL_MESSAGE | LITE_PULL_MESSAGE => self.pull(request, out),
+            QUERY_CONSUMER_OFFSET => self.query_offset(request, out),
+            UPDATE_CONSUMER_OFFSET => self.commit_offset(request, out),
+            LOCK_BATCH_MQ => self.lock_queues(request),
+            UNLOCK_BATCH_MQ => self.unlock_queues(request, out),
+
+            HEART_BEAT => self.heartbeat(request),
+            UNREGISTER_CLIENT => self.unregister(request, out),
+            GET_CONSUMER_LIST_BY_GROUP => self.list_members(request, out),
+            CHECK_CLIENT_CONFIG => self.check_filter(request, out),
+
+            GET_MIN_OFFSET | GET_MAX_OFFSET => self.queue_bound(request, out),
+            SEARCH_OFFSET_BY_TIMESTAMP => self.with_disk(request, out, lookup::offset_at_time),
+            GET_EARLIEST_MSG_STORETIME => self.with_disk(request, out, lookup::earliest_store_time),
+            QUERY_MESSAGE => self.with_disk(request, out, lookup::by_key),
+            VIEW_MESSAGE_BY_ID => self.with_disk(request, out, lookup::by_position),
+
+            UPDATE_AND_CREATE_TOPIC => self.set_topic(request),
+            DELETE_TOPIC_IN_BROKER => self.delete_topic(request),
+            UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => self.set_group(request),
+            DELETE_SUBSCRIPTIONGROUP => self.delete_group(request),
+
+            code => Err(Refusal::unsupported(code)),
+        }
+    }
+}
+
+fn json(body: &impl serde::Serialize) -> Vec<u8> {
+    serde_json::to_vec(body).expect("plain data encodes")
+}

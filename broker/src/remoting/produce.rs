@@ -1,0 +1,224 @@
+//! Sends, replies, send-backs, transaction decisions and recalls.
+
+use apogee_message::names::TEMPLATE_TOPIC;
+use apogee_message::{Message, OffsetId, Placement, Position, Properties, Record, properties, sys_flag};
+use apogee_remoting::code::request::SEND_BATCH_MESSAGE;
+use apogee_remoting::{Frame, Refusal, ReplyTo, headers};
+use apogee_store::{Wait, now_ms};
+
+use super::session::{DiskRefusal, Session, frame};
+use crate::Broker;
+use crate::error::BrokerError;
+use crate::produce::{Decision, Draft, Ending, RecallHandle, Receipt, SendBack};
+use crate::topics::Settling;
+
+impl Session {
+    pub(super) fn send(&mut self, request: &Frame<'_>) -> Result<(), Refusal> {
+        let header: headers::Send<'_> = request.header()?;
+        // C++ sends a batch under the code of a single message.
+        let is_batch = header.batch == Some(true) || request.head.code == SEND_BATCH_MESSAGE;
+        let mut receipt = self.stage(&self.draft(&header, &request.body), is_batch)?;
+        match receipt.settling.take() {
+            None => {
+                let out = self.acknowledgements.after(receipt.end);
+                write_receipt(
+                    &self.broker,
+                    request.reply_to(),
+                    header.topic,
+                    &receipt,
+                    &self.offset_ids,
+                    out,
+                );
+                Ok(())
+            }
+            Some(new_topic) => self.acknowledge_after(request, header.topic, &receipt, new_topic),
+        }
+    }
+
+    /// Stores a consumer's reply and hands it to the producer that is waiting for it.
+    pub(super) fn send_reply(&mut self, request: &Frame<'_>) -> Result<(), Refusal> {
+        let header: headers::Send<'_> = request.header()?;
+        let draft = self.draft(&header, &request.body);
+        let client_id = draft.message.properties.text(properties::REPLY_TO_CLIENT);
+        let client_id =
+            client_id.ok_or_else(|| Refusal::invalid("a reply needs the property REPLY_TO_CLIENT"))?;
+        let requester =
+            self.broker.clients.link_of(client_id).filter(|link| link.is_responsive()).ok_or_else(|| {
+                BrokerError::Offline(format!(
+                    "the client {client_id:?}, which asked for this reply, is not connected"
+                ))
+            })?;
+        let receipt = self.stage(&draft, false)?;
+
+        let mut stamped = draft.message.properties.0.to_vec();
+        properties::push(&mut stamped, properties::PUSH_REPLY_TIME, now_ms().to_string().as_bytes());
+        let pushed = requester.push_reply(&Record {
+            message: Message {
+                queue_id: receipt.queue_id,
+                properties: Properties(&stamped),
+                ..draft.message
+            },
+            placement: Placement {
+                queue_offset: receipt.queue_offset,
+                position: Position(0),
+                store_ms: now_ms(),
+                store_host: *self.broker.store_host.borrow(),
+                origin: Position(0),
+            },
+        });
+        self.acknowledge_after(request, header.topic, &receipt, pushed)
+    }
+
+    #[inline]
+    fn draft<'a>(&self, header: &headers::Send<'a>, body: &'a [u8]) -> Draft<'a> {
+        Draft {
+            message: Message {
+                topic: header.topic,
+                queue_id: 0,
+                flag: header.flag,
+                sys_flag: header.sys_flag,
+                born_ms: header.born_ms,
+                born_host: self.peer.remote_addr(),
+                reconsume_count: header.reconsume_count.unwrap_or(0),
+                body,
+                properties: Properties(header.properties.unwrap_or_default()),
+            },
+            queue_id: header.queue_id.try_into().ok(),
+            producer_group: header.producer_group,
+            template: (
+                header.template_topic.unwrap_or(TEMPLATE_TOPIC.as_bytes()),
+                header.template_queue_count.and_then(|count| count.try_into().ok()),
+            ),
+            reconsume_count_max: header.reconsume_count_max,
+        }
+    }
+
+    /// Stages a message or a batch, and leaves its ids in `offset_ids`.
+    #[inline]
+    fn stage<'a>(&mut self, draft: &Draft<'a>, is_batch: bool) -> Result<Receipt<'a>, BrokerError> {
+        if self.broker.is_stopping() {
+            return Err(BrokerError::Unavailable("the broker is stopping".to_owned()));
+        }
+        self.has_sent = true;
+        self.offset_ids.clear();
+        let (store_host, ids) = (*self.broker.store_host.borrow(), &mut self.offset_ids);
+        let stored = |position| {
+            ids.extend((!ids.is_empty()).then_some(b','));
+            OffsetId { store_host, position }.write(ids);
+        };
+        if is_batch {
+            self.broker.sends.send_batch(draft, stored)
+        } else {
+            self.broker.sends.send(draft, &mut self.scratch, stored)
+        }
+    }
+
+    /// Acknowledges a send that waits for something besides the log.
+    fn acknowledge_after(
+        &mut self,
+        request: &Frame<'_>,
+        topic: &str,
+        receipt: &Receipt<'_>,
+        other: Settling,
+    ) -> Result<(), Refusal> {
+        let reply = frame(|out| {
+            write_receipt(&self.broker, request.reply_to(), topic, receipt, &self.offset_ids, out)
+        });
+        let (store, end) = (self.broker.store.clone(), receipt.end);
+        self.later(request, async move {
+            store.commit_until(end).await.map_err(BrokerError::from)?;
+            other.await?;
+            Ok(reply)
+        })
+    }
+}
+
+#[inline]
+fn write_receipt(
+    broker: &Broker,
+    reply_to: ReplyTo,
+    topic: &str,
+    receipt: &Receipt<'_>,
+    offset_ids: &[u8],
+    out: &mut Vec<u8>,
+) {
+    let config = &broker.config;
+    let recall_handle =
+        receipt.due_ms.zip(receipt.unique_id).filter(|_| config.recall_enable).map(|(due_ms, unique_id)| {
+            RecallHandle { topic, broker_name: &config.broker_name, due_ms, unique_id }.encode()
+        });
+    let reply = headers::SendReply {
+        offset_ids,
+        queue_id: receipt.queue_id,
+        queue_offset: receipt.queue_offset,
+        unique_id: receipt.unique_id,
+        recall_handle: recall_handle.as_deref(),
+        region: Some(&config.region_id),
+        trace_on: Some(config.trace_on),
+    };
+    reply_to.succeed(out, &reply, &[]);
+}
+
+pub(super) fn send_back(
+    broker: &Broker,
+    request: &Frame<'_>,
+    wait: Wait,
+    out: &mut Vec<u8>,
+) -> Result<Option<Position>, DiskRefusal> {
+    let headers::SendBack { position, group, delay_level, message_id, reconsume_count_max, .. } =
+        request.header()?;
+    let send_back =
+        SendBack { group, position: Position(position), message_id, delay_level, reconsume_count_max };
+    let end = broker.retries.send_back(&send_back, wait)?;
+    request.reply_to().succeed(out, &(), &[]);
+    Ok(Some(end))
+}
+
+pub(super) fn end_transaction(
+    broker: &Broker,
+    request: &Frame<'_>,
+    wait: Wait,
+    out: &mut Vec<u8>,
+) -> Result<Option<Position>, DiskRefusal> {
+    let headers::EndTransaction { producer_group, position, decision, message_id } = request.header()?;
+    let decision = match decision {
+        sys_flag::COMMITTED => Some(Decision::Commit),
+        sys_flag::ROLLED_BACK => Some(Decision::RollBack),
+        0 => None,
+        other => {
+            return Err(BrokerError::Invalid(format!("{other} is not a decision on a transaction")).into());
+        }
+    };
+    let ending = decision.map(|decision| Ending {
+        transaction: Position(position),
+        producer_group,
+        message_id,
+        decision,
+    });
+    let end = ending.map(|ending| broker.transactions.end(&ending, wait, out)).transpose()?;
+    out.clear();
+    request.reply_to().succeed(out, &(), &[]);
+    Ok(end)
+}
+
+pub(super) fn recall(
+    broker: &Broker,
+    request: &Frame<'_>,
+    wait: Wait,
+    out: &mut Vec<u8>,
+) -> Result<Option<Position>, DiskRefusal> {
+    let header: headers::Recall<'_> = request.header()?;
+    if wait == Wait::Never {
+        return Err(DiskRefusal::Cold);
+    }
+    let mut decoded = Vec::new();
+    let handle = RecallHandle::decode(header.handle, &mut decoded)?;
+    if handle.topic != header.topic {
+        return Err(
+            BrokerError::Invalid(format!("the recall handle is for the topic {}", handle.topic)).into()
+        );
+    }
+    handle.recall(&broker.store, &broker.config)?;
+    request.reply_to().succeed(out, &headers::RecallReply { message_id: handle.unique_id }, &[]);
+    Ok(Some(broker.store.lock().end()))
+}

@@ -1,0 +1,260 @@
+//! Starting, running and stopping a broker.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use apogee_client::{BrokerIdentity, Registrar};
+use apogee_config::{BrokerConfig, FlushMode};
+use apogee_remoting::{ListenError, Listener};
+use apogee_store::disk::{Disk, OsDisk};
+use apogee_store::{Options, Retention, Store, StoreError, Workers, now_ms};
+use futures_util::future::join_all;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::clients::Clients;
+use crate::consume::{Leases, Offsets, Pulls};
+use crate::disk_pool::DiskPool;
+use crate::groups::Groups;
+use crate::lookup::Lookup;
+use crate::produce::{Retries, Sends, Transactions};
+use crate::remoting::Session;
+use crate::topics::{self, Topics};
+use crate::{Broker, chores};
+
+/// Old Java clients and the dashboard use a second port, this far below the main one.
+const VIP_PORT_DISTANCE: u16 = 2;
+/// How long a stopping broker goes on refusing sends, so that those on their way get an answer and go elsewhere.
+const LINGER: Duration = Duration::from_millis(100);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("{0}; is another broker running? It needs listenPort and the port 2 below it")]
+    Listen(#[from] ListenError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("cannot start the store's threads: {0}")]
+    Threads(#[from] io::Error),
+}
+
+/// A broker that has its store and its ports, and is in the routes.
+pub struct Server {
+    broker: Arc<Broker>,
+    listeners: Vec<Listener>,
+    registrar: Arc<Registrar>,
+    store_host: watch::Sender<SocketAddr>,
+    workers: Workers,
+}
+
+/// Where a configuration keeps its store, and how.
+pub fn store_options(config: &BrokerConfig) -> Options {
+    Options {
+        log_folder: config.commit_log_dir.clone(),
+        segment_bytes: config.segment_bytes,
+        sync_before_visible: config.flush_mode == FlushMode::Sync,
+        key_index: config.key_index,
+        ..Options::new(&config.store_root)
+    }
+}
+
+fn retention(config: &BrokerConfig) -> Retention {
+    Retention {
+        keep: config.retention,
+        delete_hours: config.delete_hours.clone(),
+        disk_used_ratio_max: config.disk_used_ratio_max,
+        disk_clean_forcibly_ratio: config.disk_clean_forcibly_ratio,
+        disk_warning_ratio: config.disk_warning_ratio,
+        clean_forcibly: config.clean_forcibly,
+    }
+}
+
+impl Server {
+    pub async fn start(config: BrokerConfig) -> Result<Self, StartError> {
+        Self::start_on(Arc::new(OsDisk), config).await
+    }
+
+    /// Like [`Self::start`], on a disk that a test provides.
+    pub async fn start_on(disk: Arc<dyn Disk>, config: BrokerConfig) -> Result<Self, StartError> {
+        let config = Arc::new(config);
+        let options = store_options(&config);
+        let opening = tokio::task::spawn_blocking(move || Store::open(disk, options, now_ms()));
+        let store = Arc::new(opening.await.map_err(io::Error::from)??);
+        // Only now, since a client that cannot connect tries another broker, and one that is not answered waits.
+        let listeners = listen(SocketAddr::new(config.bind_ip(), config.listen_port))?;
+        topics::provide_built_in(&mut store.lock(), &config)?;
+        store.sync()?;
+        store.set_retention(retention(&config));
+        let workers = Workers::start(store.clone(), config.flush_interval)?;
+
+        let port = config.advertised_port.unwrap_or(listeners[0].local_addr().port());
+        let registrar = Arc::new(register(&store, &config, port));
+        registrar.first_attempt().await;
+        let store_host = watch::Sender::new(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port));
+        let broker = Arc::new(assemble(store, config, registrar.clone(), store_host.subscribe()));
+        let server = Self { broker, listeners, registrar, store_host, workers };
+        adopt_advertised_address(&server.registrar, &server.store_host, &server.broker.store);
+        Ok(server)
+    }
+
+    /// The address of the main port.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.listeners[0].local_addr()
+    }
+
+    /// The address that clients are sent to, once it is known.
+    pub fn advertised_address(&self) -> Option<String> {
+        self.registrar.advertised().borrow().as_ref().map(|advertised| advertised.address.clone())
+    }
+
+    /// Serves until `stop` ends or the disk fails. Then leaves the routes, answers what was accepted and saves all.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), StoreError> {
+        let Self { broker, listeners, registrar, store_host, workers } = self;
+        let close = CancellationToken::new();
+        let serving = join_all(listeners.into_iter().map(|listener| {
+            let broker = broker.clone();
+            let idle_timeout = broker.config.idle_timeout;
+            tokio::spawn(
+                listener.serve(idle_timeout, close.clone(), move |peer| Session::new(broker.clone(), peer)),
+            )
+        }));
+        let follow_address = async {
+            let mut advertised = registrar.advertised();
+            loop {
+                adopt_advertised_address(&registrar, &store_host, &broker.store);
+                if advertised.changed().await.is_err() {
+                    std::future::pending::<()>().await;
+                }
+            }
+        };
+        let failure = tokio::select! {
+            () = stop => None,
+            failure = poll_fn(|cx| broker.store.poll_failure(cx)) => Some(failure),
+            () = chores::run(&broker) => None,
+            () = follow_address => None,
+        };
+
+        registrar.stop().await;
+        broker.stopping.store(true, Ordering::Relaxed);
+        tokio::time::sleep(LINGER).await;
+        broker.clients.forget_all();
+        close.cancel();
+        serving.await;
+        let stopped = tokio::task::spawn_blocking(|| workers.stop()).await.map_err(io::Error::from)?;
+        failure.map_or(stopped, Err)
+    }
+}
+
+/// Takes the main port and the VIP port. With port 0, any free pair will do.
+fn listen(addr: SocketAddr) -> Result<Vec<Listener>, ListenError> {
+    let mut attempts_left = if addr.port() == 0 { 20 } else { 0 };
+    loop {
+        let main = Listener::bind(addr)?;
+        let vip_port = main.local_addr().port().saturating_sub(VIP_PORT_DISTANCE);
+        match Listener::bind(SocketAddr::new(addr.ip(), vip_port)) {
+            Err(_) if attempts_left > 0 => attempts_left -= 1,
+            vip => return Ok(vec![main, vip?]),
+        }
+    }
+}
+
+fn register(store: &Arc<Store>, config: &BrokerConfig, port: u16) -> Registrar {
+    let identity = BrokerIdentity {
+        cluster: config.cluster_name.clone(),
+        name: config.broker_name.clone(),
+        id: config.broker_id,
+        host: config.advertised_host.clone().or_else(|| own_address(config).map(|ip| ip.to_string())),
+        port,
+        period: config.register_period,
+    };
+    let (store, permission) = (store.clone(), config.permission);
+    let all_topics = move || store.lock().topics().map(|topic| topics::route_of(topic, permission)).collect();
+    Registrar::start(config.namesrv_addrs.clone(), identity, all_topics)
+}
+
+/// The address to advertise where our end of the connection to a name server would be the wrong one.
+fn own_address(config: &BrokerConfig) -> Option<IpAddr> {
+    let bind_ip = config.bind_ip();
+    if !bind_ip.is_unspecified() {
+        return Some(bind_ip);
+    }
+    let is_local = |addr: &String| {
+        addr.starts_with("localhost:") || addr.parse().is_ok_and(|addr: SocketAddr| addr.ip().is_loopback())
+    };
+    if !config.namesrv_addrs.iter().all(is_local) {
+        return None;
+    }
+    // The broker is open to a network but reaches its name server over loopback.
+    let interfaces = if_addrs::get_if_addrs().ok()?.into_iter();
+    let usable = interfaces
+        .filter(|interface| interface.is_oper_up() && !interface.is_loopback() && !interface.is_link_local());
+    let is_bridge =
+        |name: &str| ["docker", "br-", "virbr", "veth"].iter().any(|prefix| name.starts_with(prefix));
+    usable
+        .min_by_key(|interface| (is_bridge(&interface.name), interface.ip().is_ipv6()))
+        .map(|interface| interface.ip())
+}
+
+fn adopt_advertised_address(registrar: &Registrar, store_host: &watch::Sender<SocketAddr>, store: &Store) {
+    if let Some(advertised) = &*registrar.advertised().borrow() {
+        store_host.send_replace(advertised.socket_addr);
+    }
+    store.set_store_host(*store_host.borrow());
+}
+
+fn assemble(
+    store: Arc<Store>,
+    config: Arc<BrokerConfig>,
+    registrar: Arc<Registrar>,
+    store_host: watch::Receiver<SocketAddr>,
+) -> Broker {
+    let (disk_pool, clients) = (DiskPool::new(), Arc::new(Clients::default()));
+    let topics = Arc::new(Topics::new(store.clone(), config.clone(), registrar));
+    let groups = Arc::new(Groups::new(store.clone(), topics.clone(), config.auto_create_groups));
+    let leases = Arc::new(Leases::load(
+        store.clone(),
+        groups.clone(),
+        clients.clone(),
+        config.release_locks_on_disconnect,
+    ));
+    let retries = Arc::new(Retries {
+        store: store.clone(),
+        config: config.clone(),
+        topics: topics.clone(),
+        groups: groups.clone(),
+        leases: leases.clone(),
+    });
+    let offsets = Arc::new(Offsets {
+        store: store.clone(),
+        groups: groups.clone(),
+        clients: clients.clone(),
+        strict_start: config.strict_group_start,
+    });
+    Broker {
+        sends: Sends::new(store.clone(), config.clone(), topics.clone(), retries.clone()),
+        transactions: Transactions::new(store.clone(), config.clone(), clients.clone()),
+        pulls: Pulls {
+            store: store.clone(),
+            groups: groups.clone(),
+            offsets: offsets.clone(),
+            clients: clients.clone(),
+            disk_pool: disk_pool.clone(),
+            broker_permission: config.permission,
+        },
+        lookup: Lookup { store: store.clone(), key_index: config.key_index },
+        stopping: AtomicBool::new(false),
+        config,
+        store,
+        disk_pool,
+        store_host,
+        topics,
+        groups,
+        clients,
+        retries,
+        offsets,
+        leases,
+    }
+}

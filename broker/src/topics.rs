@@ -1,0 +1,265 @@
+//! Creating, changing and deleting topics, and keeping the routes in step.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use apogee_client::{Client, ClientError, Registrar, TopicRoute};
+use apogee_config::BrokerConfig;
+use apogee_message::names::{self, TEMPLATE_TOPIC, TEMPLATE_TOPIC_ALIAS, UNDECIDED_TRANSACTIONS_TOPIC};
+use apogee_remoting::bodies::permission::{INHERIT, READ, WRITE};
+use apogee_remoting::headers::CreateTopic;
+use apogee_store::{Catalog, Change, Locked, Store, StoreError, Topic, TopicConfig, now_ms};
+use futures_util::future::{BoxFuture, join_all};
+
+use crate::error::{BrokerError, Result, require};
+
+const TOPICS_MAX: usize = 1_000_000;
+const QUEUES_PER_TOPIC_MAX: u32 = 65_535;
+const ATTRIBUTE_BYTES_MAX: usize = 4096;
+/// How long the send that creates a topic waits for the other brokers to have it too.
+const SPREAD_WAIT: Duration = Duration::from_millis(500);
+const SPREAD_ATTEMPTS: u32 = 5;
+
+/// Apache's internal queues. We have no use for them, and tools would misread a topic with such a name.
+const RESERVED: [&str; 5] = [
+    "SCHEDULE_TOPIC_XXXX",
+    "RMQ_SYS_TRANS_HALF_TOPIC",
+    "RMQ_SYS_TRANS_OP_HALF_TOPIC",
+    "rmq_sys_wheel_timer",
+    TEMPLATE_TOPIC_ALIAS,
+];
+
+/// Ends when a change is durable and in the routes. A change is acknowledged only after that.
+pub(crate) type Settling = BoxFuture<'static, Result<()>>;
+
+pub(crate) struct Topics {
+    store: Arc<Store>,
+    config: Arc<BrokerConfig>,
+    registrar: Arc<Registrar>,
+    cluster: Client,
+}
+
+fn plain_config(queue_count: u32, permission: u32) -> TopicConfig {
+    TopicConfig {
+        read_queue_count: queue_count,
+        write_queue_count: queue_count,
+        permission,
+        ..TopicConfig::default()
+    }
+}
+
+/// The topics that the broker provides by itself. Tools find a cluster's brokers through the first two.
+fn built_in(config: &BrokerConfig) -> impl Iterator<Item = String> {
+    let trace_topic = config.trace_topic_enable.then(|| config.trace_topic.clone());
+    [config.cluster_name.clone(), config.broker_name.clone(), format!("{}_REPLY_TOPIC", config.cluster_name)]
+        .into_iter()
+        .chain([UNDECIDED_TRANSACTIONS_TOPIC.to_owned()])
+        .chain(trace_topic)
+        .filter(|name| names::check_topic(name).is_ok())
+}
+
+/// Brings the built-in topics in line with the configuration.
+pub(crate) fn provide_built_in(log: &mut Locked<'_>, config: &BrokerConfig) -> Result<(), StoreError> {
+    for name in built_in(config) {
+        if log.topic(&name).is_none() {
+            log.change(
+                Change::SetTopic { name: name.into(), config: plain_config(1, READ | WRITE) },
+                now_ms(),
+            )?;
+        }
+    }
+    let name = TEMPLATE_TOPIC.into();
+    let wanted =
+        config.auto_create_topics.then(|| plain_config(config.default_queue_count, READ | WRITE | INHERIT));
+    if wanted.as_ref() != log.topic(TEMPLATE_TOPIC).map(|topic| &topic.config) {
+        let change = match wanted {
+            Some(config) => Change::SetTopic { name, config },
+            None => Change::DeleteTopic { name },
+        };
+        log.change(change, now_ms())?;
+    }
+    Ok(())
+}
+
+/// A topic as the name servers learn it.
+pub(crate) fn route_of(topic: &Topic, broker_permission: u32) -> TopicRoute {
+    let TopicConfig { read_queue_count, write_queue_count, permission, sys_flag, ordered, .. } = topic.config;
+    let permission = permission & (broker_permission | !(READ | WRITE));
+    TopicRoute {
+        name: topic.name.clone(),
+        read_queue_count,
+        write_queue_count,
+        permission,
+        sys_flag,
+        ordered,
+    }
+}
+
+#[inline]
+pub(crate) fn existing<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Topic> {
+    catalog.topic(name).ok_or_else(|| BrokerError::NoTopic(name.to_owned()))
+}
+
+impl Topics {
+    pub(crate) fn new(store: Arc<Store>, config: Arc<BrokerConfig>, registrar: Arc<Registrar>) -> Self {
+        Self { cluster: Client::new(config.namesrv_addrs.clone()), store, config, registrar }
+    }
+
+    /// Creates a topic or replaces its settings.
+    pub(crate) fn set(&self, log: &mut Locked<'_>, name: &str, config: TopicConfig) -> Result<Settling> {
+        names::check_topic(name)?;
+        require!(!RESERVED.contains(&name), Forbidden, "the topic name {name} is reserved");
+        let queue_count = config.queue_count();
+        require!(
+            queue_count <= QUEUES_PER_TOPIC_MAX,
+            Invalid,
+            "{queue_count} queues are over the limit of {QUEUES_PER_TOPIC_MAX} per topic"
+        );
+        require!(
+            config.permission < 16,
+            Invalid,
+            "the permission {} is not one of 0 to 15",
+            config.permission
+        );
+        let attribute_bytes: usize =
+            config.attributes.iter().map(|(name, value)| name.len() + value.len()).sum();
+        require!(
+            attribute_bytes <= ATTRIBUTE_BYTES_MAX,
+            Invalid,
+            "the attributes have {attribute_bytes} bytes; the limit is {ATTRIBUTE_BYTES_MAX}"
+        );
+        let old = log.topic(name).map(|topic| &topic.config);
+        require!(
+            old.is_some() || log.topics().len() < TOPICS_MAX,
+            Forbidden,
+            "a broker holds at most {TOPICS_MAX} topics"
+        );
+        if old != Some(&config) {
+            log.change(Change::SetTopic { name: name.into(), config }, now_ms())?;
+        }
+        // Published under the lock, so that the name servers see changes in the order of the log.
+        let published = self.registrar.publish(vec![route_of(existing(log, name)?, self.config.permission)]);
+        Ok(self.settling(log, published))
+    }
+
+    /// Makes sure that a group's retry or dead-letter topic exists with at least that many queues.
+    pub(crate) fn provide(
+        &self,
+        log: &mut Locked<'_>,
+        name: &str,
+        queue_count: u32,
+    ) -> Result<Option<Settling>> {
+        let config = match log.topic(name).map(|topic| &topic.config) {
+            Some(config) if config.read_queue_count.min(config.write_queue_count) >= queue_count => {
+                return Ok(None);
+            }
+            Some(config) => TopicConfig {
+                read_queue_count: config.read_queue_count.max(queue_count),
+                write_queue_count: config.write_queue_count.max(queue_count),
+                ..config.clone()
+            },
+            None => plain_config(queue_count, READ | WRITE),
+        };
+        self.set(log, name, config).map(Some)
+    }
+
+    /// The settings that a topic gets when a send creates it.
+    pub(crate) fn inherited_config(
+        &self,
+        catalog: &Catalog,
+        name: &str,
+        template: &str,
+        queue_count: Option<u32>,
+    ) -> Result<TopicConfig> {
+        names::check_topic(name)?;
+        let template = if template == TEMPLATE_TOPIC_ALIAS { TEMPLATE_TOPIC } else { template };
+        let template = match catalog.topic(template).map(|topic| &topic.config) {
+            _ if !self.config.auto_create_topics => {
+                return Err(BrokerError::NoTopicAndNoCreation(name.to_owned()));
+            }
+            Some(template) if template.permission & INHERIT != 0 => template,
+            _ => return Err(BrokerError::NoTopic(name.to_owned())),
+        };
+        let queue_count = queue_count.unwrap_or(u32::MAX).min(template.write_queue_count).max(1);
+        Ok(plain_config(queue_count, template.permission & !INHERIT))
+    }
+
+    /// Creates a topic for its first send, here and on the cluster's other brokers.
+    pub(crate) fn create_for_send(
+        &self,
+        log: &mut Locked<'_>,
+        name: &str,
+        config: TopicConfig,
+    ) -> Result<Settling> {
+        let settling = self.set(log, name, config.clone())?;
+        tracing::info!("created the topic {name} with {} queues for its first send", config.queue_count());
+        let spread = tokio::spawn(spread(self.cluster.clone(), self.config.clone(), name.to_owned(), config));
+        Ok(Box::pin(async move { tokio::join!(settling, tokio::time::timeout(SPREAD_WAIT, spread)).0 }))
+    }
+
+    /// Takes on a topic that a send created on another broker.
+    pub(crate) fn adopt(&self, name: &str, config: TopicConfig) -> Result<Option<Settling>> {
+        let mut log = self.store.lock();
+        if !self.config.auto_create_topics {
+            return Err(BrokerError::NoTopicAndNoCreation(name.to_owned()));
+        }
+        log.topic(name).is_none().then(|| self.set(&mut log, name, config)).transpose()
+    }
+
+    /// Deletes a topic with its messages, timers, transactions and every group's progress in it.
+    pub(crate) fn delete(&self, log: &mut Locked<'_>, name: &str) -> Result<Settling> {
+        let is_built_in = name == TEMPLATE_TOPIC || built_in(&self.config).any(|built_in| built_in == name);
+        require!(!is_built_in, Forbidden, "the topic {name} belongs to the broker and cannot be deleted");
+        if log.topic(name).is_some() {
+            log.change(Change::DeleteTopic { name: name.into() }, now_ms())?;
+        }
+        Ok(self.settling(log, self.registrar.withdraw(name)))
+    }
+
+    fn settling(&self, log: &Locked<'_>, routed: impl Future<Output = ()> + Send + 'static) -> Settling {
+        let (store, end) = (self.store.clone(), log.end());
+        Box::pin(async move { Ok(tokio::join!(store.sync_until(end), routed).0?) })
+    }
+}
+
+/// Without this, a topic would exist only on the brokers that happened to get one of its first sends.
+async fn spread(cluster: Client, broker: Arc<BrokerConfig>, name: String, config: TopicConfig) {
+    for attempt in 1..=SPREAD_ATTEMPTS {
+        match spread_once(&cluster, &broker, &name, &config).await {
+            Ok(()) => return,
+            Err(error) if attempt == SPREAD_ATTEMPTS => {
+                tracing::warn!(
+                    "the new topic {name} could not be created on every broker of the cluster: {error}"
+                );
+            }
+            Err(_) => tokio::time::sleep(Duration::from_secs(1 << attempt)).await,
+        }
+    }
+}
+
+async fn spread_once(
+    cluster: &Client,
+    broker: &BrokerConfig,
+    name: &str,
+    config: &TopicConfig,
+) -> Result<(), ClientError> {
+    // Only the brokers that create topics for sends have the template.
+    let mut others = cluster.route(TEMPLATE_TOPIC).await?.brokers;
+    others.retain(|other| other.cluster == broker.cluster_name && other.name != broker.broker_name);
+    if others.is_empty() {
+        return Ok(());
+    }
+    // Apache's brokers do not know `only_if_absent`, so those that have the topic must not be asked.
+    let holders = cluster.route(name).await?.brokers;
+    others.retain(|other| holders.iter().all(|holder| holder.name != other.name));
+    let request = CreateTopic {
+        topic: name,
+        read_queue_count: config.read_queue_count,
+        write_queue_count: config.write_queue_count,
+        permission: config.permission,
+        only_if_absent: Some(true),
+        ..CreateTopic::default()
+    };
+    let masters = others.iter().filter_map(|other| other.master_address());
+    join_all(masters.map(|address| cluster.create_topic(address, &request))).await.into_iter().collect()
+}

@@ -1,0 +1,95 @@
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::ExitCode;
+
+use apogee::launch::{self, ServerArgs};
+use apogee_broker::Server;
+use apogee_config::{BrokerConfig, FlushMode, NamesrvConfig};
+use apogee_namesrv::{NameServer, StartError};
+use clap::Parser;
+use tokio_util::sync::CancellationToken;
+
+/// Apogee's broker, a drop-in replacement for Apache RocketMQ's.
+///
+/// With no name server given, it runs one itself on port 9876.
+#[derive(Parser)]
+#[command(name = "mqbroker", version)]
+struct Args {
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+fn main() -> ExitCode {
+    launch::run("mqbroker", serve(Args::parse().server))
+}
+
+async fn serve(args: ServerArgs) -> anyhow::Result<()> {
+    let mut config = launch::report(BrokerConfig::load(&args.sources())?);
+    if args.print_settings(config.entries(), config.important_entries()) {
+        return Ok(());
+    }
+    let bind_reason = config.bind_reason();
+    let stop_name_server = CancellationToken::new();
+    let _on_return = stop_name_server.drop_guard_ref();
+    let name_server = if config.namesrv_addrs.is_empty() {
+        provide_name_server(&mut config, &stop_name_server)?
+    } else {
+        ""
+    };
+    let server = Server::start(config.clone()).await?;
+    let signal = launch::stop_signal()?;
+
+    let namesrv_addrs = config.namesrv_addrs.join(";");
+    let advertised =
+        server.advertised_address().unwrap_or_else(|| "its address once a name server is reached".to_owned());
+    let flush = match config.flush_mode {
+        FlushMode::Sync => "SYNC_FLUSH (a message is acknowledged once it is on disk)",
+        FlushMode::Async => "ASYNC_FLUSH (a power cut can lose the last acknowledged messages)",
+    };
+    launch::print(&format!(
+        "Apogee {version}: the broker {name} of {cluster} is ready\n\
+         \x20 listening    {listening} ({bind_reason})\n\
+         \x20 advertising  {advertised}\n\
+         \x20 name server  {namesrv_addrs}{name_server}\n\
+         \x20 store        {store}\n\
+         \x20 flush        {flush}\n\
+         To connect, give any RocketMQ client the name server address {connect}\n",
+        version = env!("CARGO_PKG_VERSION"),
+        name = config.broker_name,
+        cluster = config.cluster_name,
+        listening = server.local_addr(),
+        store = std::path::absolute(&config.store_root)?.display(),
+        connect = match advertised.rsplit_once(':') {
+            Some((host, _)) if name_server == EMBEDDED =>
+                format!("{host}:{}", NamesrvConfig::default().listen_port),
+            _ => namesrv_addrs.clone(),
+        },
+    ));
+    server.run(signal).await?;
+    tracing::info!("stopped; everything is on disk");
+    Ok(())
+}
+
+const EMBEDDED: &str = " (inside this process)";
+
+/// Runs a name server on the usual port, or else uses the one that is there. Says which.
+fn provide_name_server(
+    config: &mut BrokerConfig,
+    stop: &CancellationToken,
+) -> Result<&'static str, StartError> {
+    let bind_ip = config.bind_ip();
+    let settings = NamesrvConfig {
+        bind_address: Some(bind_ip),
+        kv_config_path: config.store_root.join("namesrv/kvConfig.json"),
+        ..NamesrvConfig::default()
+    };
+    let ip = if bind_ip.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { bind_ip };
+    config.namesrv_addrs = vec![SocketAddr::new(ip, settings.listen_port).to_string()];
+    match NameServer::bind(&settings) {
+        Ok(server) => {
+            tokio::spawn(server.run(stop.clone()));
+            Ok(EMBEDDED)
+        }
+        Err(StartError::AddressInUse(_)) => Ok(" (already running, so the broker registers with it)"),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,37 @@
+use std::process::ExitCode;
+
+use apogee::launch::{self, ServerArgs};
+use apogee_config::NamesrvConfig;
+use apogee_namesrv::NameServer;
+use clap::Parser;
+use tokio_util::sync::CancellationToken;
+
+/// Apogee's name server, which tells RocketMQ clients where their topics are.
+#[derive(Parser)]
+#[command(name = "mqnamesrv", version)]
+struct Args {
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+fn main() -> ExitCode {
+    launch::run("mqnamesrv", serve(Args::parse().server))
+}
+
+async fn serve(args: ServerArgs) -> anyhow::Result<()> {
+    let config = launch::report(NamesrvConfig::load(&args.sources())?);
+    if args.print_settings(config.entries(), config.important_entries()) {
+        return Ok(());
+    }
+    let signal = launch::stop_signal()?;
+    let server = NameServer::bind(&config)?;
+    let (version, addr, reason) = (env!("CARGO_PKG_VERSION"), server.local_addr(), config.bind_reason());
+    launch::print(&format!("Apogee {version}: the name server is ready on {addr} ({reason})\n"));
+
+    let stop = CancellationToken::new();
+    tokio::join!(server.run(stop.clone()), async {
+        signal.await;
+        stop.cancel();
+    });
+    Ok(())
+}

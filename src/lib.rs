@@ -1,0 +1,4 @@
+//! What Apogee's programs share: their flags, their log and the way they stop.
+
+pub mod launch;
+pub mod logging;

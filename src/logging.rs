@@ -1,0 +1,95 @@
+//! The servers' log: one line per event on the standard error, with a limit on how often one kind may repeat.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing::callsite::Identifier;
+use tracing::field::Field;
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Subscriber};
+use tracing_subscriber::Layer;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
+use tracing_subscriber::layer::{Context, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
+
+/// One place in the code writes at most this many lines in a window. Clients can cause most events at will.
+const LINES_PER_WINDOW: u64 = 20;
+const WINDOW: Duration = Duration::from_secs(10);
+
+/// Logs at the level in `APOGEE_LOG`, or `info`.
+pub fn init() {
+    let level =
+        std::env::var("APOGEE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);
+    tracing_subscriber::registry().with(level).with(Lines::default()).init();
+}
+
+#[derive(Default)]
+struct Lines(Mutex<HashMap<Identifier, Window>>);
+
+struct Window {
+    opened: Instant,
+    events: u64,
+}
+
+impl Window {
+    /// Counts an event. If it may be logged, gives the number that were left out before it.
+    fn admit(&mut self, now: Instant) -> Option<u64> {
+        let mut left_out = 0;
+        if now - self.opened >= WINDOW {
+            left_out = self.events.saturating_sub(LINES_PER_WINDOW);
+            *self = Self { opened: now, events: 0 };
+        }
+        self.events += 1;
+        (self.events <= LINES_PER_WINDOW).then_some(left_out)
+    }
+}
+
+impl<S: Subscriber> Layer<S> for Lines {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let (site, now) = (event.metadata().callsite(), Instant::now());
+        let admitted = self.0.lock().entry(site).or_insert(Window { opened: now, events: 0 }).admit(now);
+        let Some(left_out) = admitted else { return };
+
+        let (mut time, mut message) = (String::new(), String::new());
+        SystemTime.format_time(&mut Writer::new(&mut time)).ok();
+        event.record(&mut |_: &Field, value: &dyn fmt::Debug| message += &format!("{value:?}"));
+        if left_out > 0 {
+            message += &format!(" ({left_out} more like this were left out)");
+        }
+        let line = format!("{time} {:<5} {}\n", event.metadata().level(), on_one_line(&message));
+        io::stderr().write_all(line.as_bytes()).ok();
+    }
+}
+
+/// A client's text must not be able to start a line of its own or steer a terminal.
+fn on_one_line(message: &str) -> String {
+    let mut line = String::with_capacity(message.len());
+    for character in message.chars() {
+        if character.is_control() { line.extend(character.escape_default()) } else { line.push(character) }
+    }
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_is_cut_short_and_counted() {
+        let start = Instant::now();
+        let mut window = Window { opened: start, events: 0 };
+        let admitted = (0..100).filter_map(|_| window.admit(start)).count();
+        assert_eq!(admitted as u64, LINES_PER_WINDOW);
+        assert_eq!(window.admit(start + WINDOW), Some(100 - LINES_PER_WINDOW));
+        assert_eq!(window.admit(start + WINDOW), Some(0));
+    }
+
+    #[test]
+    fn control_characters_are_escaped() {
+        assert_eq!(on_one_line("订单\n\x1b[2J"), "订单\\n\\u{1b}[2J");
+    }
+}
