@@ -1,0 +1,7 @@
+package interop;
+
+/** A piece of a case. */
+@FunctionalInterface
+interface Step {
+    void run() throws Exception;
+}

@@ -1,0 +1,1 @@
+"""Builds the clients, starts the servers and reports on the cases."""

@@ -1,0 +1,118 @@
+"""The clients: what each is made of, and the command that runs its cases."""
+
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .servers import Deployment
+from .tools import (
+    CACHE,
+    GO_ENVIRONMENT,
+    NO_ADDRESS_LOOKUP,
+    SMALL_JVM,
+    SUITE,
+    cached,
+    call,
+    maven_jars,
+    python_with,
+    require,
+)
+
+JAVA = SUITE / "java"
+
+
+@dataclass(frozen=True)
+class JavaBuild:
+    """The harness and some folders of cases, compiled against one client library."""
+
+    name: str
+    pom: Path
+    cases: tuple[Path, ...]
+    maven_options: tuple[str, ...] = ()
+
+    def compile(self) -> str:
+        """Compile, with every warning an error, and return the class path."""
+        jars = maven_jars(self.name, self.pom, *self.maven_options)
+        folders = (JAVA / "harness", *self.cases)
+        sources = sorted(source for folder in folders for source in folder.glob("*.java"))
+        # The two warnings left out are about the libraries' jars, not about these sources.
+        options = ["--release", "17", "-encoding", "UTF-8", "-proc:none", "-Werror"]
+        options += ["-Xlint:all,-path,-classfile", *(f"-J{flag}" for flag in SMALL_JVM)]
+        classes = cached(
+            f"classes/{self.name}",
+            [*sources, *options, jars / ".inputs"],
+            lambda out: call(["javac", *options, "-cp", f"{jars}/*", "-d", out, *sources]),
+        )
+        return f"{classes}:{jars}/*"
+
+    def command(self, folders: tuple[Path, ...], *options: str) -> list[str]:
+        """Return the command that runs the cases in `folders`."""
+        classes = sorted(source.stem for folder in folders for source in folder.glob("*Cases.java"))
+        java = [require("java"), *SMALL_JVM, "-Xmx512m", NO_ADDRESS_LOOKUP, "-Duser.home=."]
+        java += ["-Dfile.encoding=UTF-8", *options]
+        return [*java, "-cp", self.compile(), "interop.Main", *classes]
+
+
+def _java_build(version: str, cases: tuple[Path, ...]) -> JavaBuild:
+    return JavaBuild(f"java-{version}", JAVA / "pom.xml", cases, (f"-Drocketmq.version={version}",))
+
+
+CASES_4_3 = (JAVA / "cases",)
+CASES_4_9 = (*CASES_4_3, JAVA / "cases-4.9")
+CASES_5 = (*CASES_4_9, JAVA / "cases-5")
+BROKER_RESTART = (JAVA / "broker-restart",)
+NAMESRV_RESTART = (JAVA / "namesrv-restart",)
+
+JAVA_4_3 = _java_build("4.3.0", CASES_4_3)
+JAVA_4_9 = _java_build("4.9.8", CASES_4_9)
+JAVA_5 = _java_build("5.5.1", CASES_5 + BROKER_RESTART + NAMESRV_RESTART)
+SPRING = JavaBuild("spring", SUITE / "spring" / "pom.xml", (SUITE / "spring",))
+JAVA_BUILDS = (JAVA_4_3, JAVA_4_9, JAVA_5, SPRING)
+
+OLD_NETTY = "--add-opens=java.base/java.nio=ALL-UNNAMED"
+BINARY_HEADERS = "-Drocketmq.serialize.type=ROCKETMQ"
+VIP_CHANNEL = "-Dcom.rocketmq.sendMessageWithVIPChannel=true"
+
+
+def _go() -> list[str]:
+    binary = CACHE / "go" / "cases"
+    call(["go", "build", "-o", binary, "."], cwd=SUITE / "go", env=GO_ENVIRONMENT)
+    return [str(binary)]
+
+
+def _cpp() -> list[str]:
+    python = python_with("cpp", SUITE / "cpp" / "requirements.txt")
+    return [str(python), "-B", str(SUITE / "cpp" / "main.py")]
+
+
+@dataclass(frozen=True)
+class Client:
+    """A process full of cases. One that restarts servers gets servers of its own."""
+
+    name: str
+    build: Callable[[], list[str]]
+    restart: Callable[[Deployment], None] | None = None
+
+
+# Longest first, since they start one after another and then overlap.
+CLIENTS = (
+    Client("java-5.5.1", lambda: JAVA_5.command(CASES_5)),
+    Client("java-4.9.8", lambda: JAVA_4_9.command(CASES_4_9)),
+    Client("java-4.3.0", lambda: JAVA_4_3.command(CASES_4_3, OLD_NETTY)),
+    Client("java-binary-vip", lambda: JAVA_5.command(CASES_5, BINARY_HEADERS, VIP_CHANNEL)),
+    Client(
+        "restart-sigterm",
+        lambda: JAVA_5.command(BROKER_RESTART),
+        lambda servers: servers.restart(signal.SIGTERM),
+    ),
+    Client(
+        "restart-sigkill",
+        lambda: JAVA_5.command(BROKER_RESTART),
+        lambda servers: servers.restart(signal.SIGKILL),
+    ),
+    Client("go", _go),
+    Client("cpp", _cpp),
+    Client("spring", lambda: SPRING.command(SPRING.cases)),
+    Client("restart-namesrv", lambda: JAVA_5.command(NAMESRV_RESTART), Deployment.restart_namesrvs),
+)

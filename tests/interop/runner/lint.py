@@ -1,0 +1,51 @@
+"""The `lint` command."""
+
+import sys
+
+from .clients import JAVA_BUILDS
+from .tools import (
+    CACHE,
+    GO_ENVIRONMENT,
+    SMALL_JVM,
+    SUITE,
+    SetupError,
+    call,
+    maven_jars,
+    python_with,
+)
+
+
+def _java() -> None:
+    for build in JAVA_BUILDS:
+        build.compile()
+    jars = maven_jars("checkstyle", SUITE / "checkstyle" / "pom.xml")
+    checkstyle = ["java", *SMALL_JVM, "-cp", f"{jars}/*", "com.puppycrawl.tools.checkstyle.Main"]
+    call([*checkstyle, "-c", SUITE / "checkstyle" / "rules.xml", *sorted(SUITE.rglob("*.java"))])
+
+
+def _go() -> None:
+    if changes := call(["gofmt", "-d", "."], cwd=SUITE / "go"):
+        raise SetupError(f"gofmt would change:\n{changes}")
+    call(["go", "vet", "./..."], cwd=SUITE / "go", env=GO_ENVIRONMENT)
+
+
+def _python() -> None:
+    tools = python_with("lint", SUITE / "lint-requirements.txt").parent
+    sources = ["run", "lint", "runner", "cpp"]
+    call([tools / "ruff", "check", "--no-cache", *sources])
+    call([tools / "ruff", "format", "--no-cache", "--diff", *sources])
+    mypy = [str(tools / "mypy"), "--strict", "--cache-dir", str(CACHE / "mypy")]
+    call([*mypy, "--scripts-are-modules", *sources])
+
+
+def main() -> int:
+    """Run every linter, and return 1 if any of them objects."""
+    status = 0
+    for language, check in (("Java", _java), ("Go", _go), ("Python", _python)):
+        try:
+            check()
+            print(f"{language}: clean", flush=True)
+        except SetupError as error:
+            print(f"{language}: {error}", file=sys.stderr)
+            status = 1
+    return status
