@@ -12,6 +12,7 @@ mod servers;
 mod session;
 mod workload;
 
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -73,8 +74,13 @@ impl Plan {
     }
 }
 
-fn main() -> Result<()> {
-    let command = Command::parse();
+fn main() -> ExitCode {
+    let Err(error) = execute(Command::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("mqbench: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn execute(command: Command) -> Result<()> {
     clock::catch_interruptions()?;
     let failed = match command {
         Command::Run { namesrv, pid, mut plan } => {
