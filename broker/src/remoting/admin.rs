@@ -48,6 +48,7 @@ impl Session {
             notify_members: settings.notify_consumer_ids_changed_enable.unwrap_or(default.notify_members),
             retry_queue_count: settings.retry_queue_nums.unwrap_or(default.retry_queue_count),
             retry_count_max: settings.retry_max_times.unwrap_or(default.retry_count_max),
+            ..default
         };
         self.when_settled(request, self.broker.groups.set(&settings.group_name, config)?)
     }

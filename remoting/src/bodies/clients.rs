@@ -111,16 +111,3 @@ pub struct LockedQueues {
     #[serde(rename = "lockOKMQSet")]
     pub queues: Vec<MessageQueue>,
 }
-
-/// A consumer group's settings. What is absent takes its default.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct GroupSettings {
-    pub group_name: String,
-    pub consume_enable: Option<bool>,
-    pub consume_broadcast_enable: Option<bool>,
-    pub consume_message_orderly: Option<bool>,
-    pub notify_consumer_ids_changed_enable: Option<bool>,
-    pub retry_queue_nums: Option<u32>,
-    pub retry_max_times: Option<i32>,
-}
