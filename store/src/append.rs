@@ -6,13 +6,13 @@ use std::sync::Arc;
 use apogee_message::{Message, Placement, Position, Record, sys_flag};
 use parking_lot::MutexGuard;
 
-use crate::error::Result;
+use crate::error::{Result, StoreError};
 use crate::log::control::Control;
 use crate::log::seal::{Marks, Settles};
 use crate::log::segment::{NewSegment, Segment};
 use crate::log::{BLANK_MAGIC, PREFIX_BYTES, RECORD_BYTES_MAX, write_prefix};
 use crate::state::{NO_HOST, State};
-use crate::{Catalog, Change, Kind, QueueKey, Role, Store};
+use crate::{Catalog, Change, Kind, QUEUE_COUNT_MAX, QueueKey, Role, Store};
 
 /// Keeps one record of offsets far below the size limit.
 const OFFSETS_PER_RECORD: usize = 10_000;
@@ -121,6 +121,11 @@ impl Locked<'_> {
     }
 
     pub fn change(&mut self, change: Change, now_ms: u64) -> Result<()> {
+        if let Change::SetTopic { config, .. } = &change
+            && config.queue_count() > QUEUE_COUNT_MAX
+        {
+            return Err(StoreError::TooManyQueues(config.queue_count()));
+        }
         self.append_control(Control::Change(change), now_ms)
     }
 
@@ -186,7 +191,6 @@ impl Locked<'_> {
     }
 
     fn stage_control(&mut self, control: Control, record: &[u8], now_ms: u64) {
-        assert!(record.len() <= RECORD_BYTES_MAX, "recovery could not read this record");
         self.state.staged.bytes.extend_from_slice(record);
         self.state.apply_control(control, record.len(), now_ms);
     }
@@ -221,7 +225,6 @@ impl Locked<'_> {
         let record = &mut state.staged.bytes[start..];
         marks.write(record);
         let size = record.len();
-        assert!(size <= RECORD_BYTES_MAX, "recovery could not read this record");
         state
             .apply_message(&Record { message: *message, placement }, size, marks)
             .expect("it follows from the state");
@@ -231,6 +234,9 @@ impl Locked<'_> {
     /// Does all that can fail before `bytes` of records are staged.
     #[inline]
     fn make_room(&mut self, bytes: usize, now_ms: u64) -> Result<()> {
+        if bytes > RECORD_BYTES_MAX {
+            return Err(StoreError::TooLarge(bytes));
+        }
         let part = &self.state.open_part;
         if part.is_full() || self.state.end - part.info.start >= self.store.options.checkpoint_bytes {
             self.checkpoint(now_ms)?;

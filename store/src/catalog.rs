@@ -12,6 +12,9 @@ use crate::index::PartInfo;
 use crate::timers::PendingTimers;
 use crate::{Change, Location};
 
+/// The most queues that a topic can have. It bounds the memory that one record can claim.
+pub const QUEUE_COUNT_MAX: u32 = 1 << 16;
+
 /// Never reused, so a topic that is created again shares nothing with its namesake.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TopicId(pub(crate) u32);
@@ -62,6 +65,8 @@ pub struct Topic {
     widest_queue_count: u32,
     /// Only as many as the highest queue that has had a message.
     queues: Vec<Queue>,
+    /// In a dead-letter topic, the runs of messages that were sent back: from queue id and first offset to the end.
+    redriven: BTreeMap<(u32, u64), u64>,
 }
 
 impl Topic {
@@ -78,6 +83,29 @@ impl Topic {
             .iter()
             .rfind(|(count_before, _)| *count_before <= queue_id)
             .map_or(self.created, |(_, at)| *at)
+    }
+
+    pub fn was_redriven(&self, queue_id: u32, offset: u64) -> bool {
+        let run = self.redriven.range((queue_id, 0)..=(queue_id, offset)).next_back();
+        run.is_some_and(|(_, &end)| offset < end)
+    }
+
+    /// How many of a queue's messages that have not expired were redriven.
+    pub fn redriven_count(&self, queue_id: u32) -> u64 {
+        let min_offset = self.queue(queue_id).min_offset;
+        let runs = self.redriven.range((queue_id, 0)..=(queue_id, u64::MAX));
+        runs.map(|(&(_, first), &end)| end.saturating_sub(first.max(min_offset))).sum()
+    }
+
+    /// Joins the offset to the runs beside it, so that redriving everything takes one entry.
+    fn note_redriven(&mut self, queue_id: u32, offset: u64) {
+        if !self.was_redriven(queue_id, offset) {
+            let next = offset.saturating_add(1);
+            let end = self.redriven.remove(&(queue_id, next)).unwrap_or(next);
+            let before = self.redriven.range((queue_id, 0)..(queue_id, offset)).next_back();
+            let first = before.filter(|(_, end)| **end == offset).map_or(offset, |(key, _)| key.1);
+            self.redriven.insert((queue_id, first), end);
+        }
     }
 
     pub(crate) fn queue_mut(&mut self, queue_id: u32) -> &mut Queue {
@@ -109,6 +137,9 @@ pub struct GroupConfig {
     pub notify_members: bool,
     pub retry_queue_count: u32,
     pub retry_count_max: i32,
+    pub attributes: BTreeMap<String, String>,
+    /// Settings that are only kept for the tools that set them, each as JSON.
+    pub other_settings: BTreeMap<String, String>,
 }
 
 impl Default for GroupConfig {
@@ -120,6 +151,8 @@ impl Default for GroupConfig {
             notify_members: true,
             retry_queue_count: 1,
             retry_count_max: 16,
+            attributes: BTreeMap::new(),
+            other_settings: BTreeMap::new(),
         }
     }
 }
@@ -156,6 +189,7 @@ pub struct Catalog {
     pub(crate) groups: HashMap<Arc<str>, Group>,
     pub(crate) transactions: BTreeMap<Position, OpenTransaction>,
     pub(crate) timers: PendingTimers,
+    settings: BTreeMap<String, String>,
     /// The closed index parts, oldest first.
     pub(crate) parts: Vec<PartInfo>,
     /// What came before has expired.
@@ -197,6 +231,11 @@ impl Catalog {
 
     pub fn transactions(&self) -> &BTreeMap<Position, OpenTransaction> {
         &self.transactions
+    }
+
+    /// What operators have changed while the broker ran.
+    pub fn settings(&self) -> &BTreeMap<String, String> {
+        &self.settings
     }
 
     pub fn pending_timer_count(&self) -> u64 {
@@ -249,6 +288,13 @@ impl Catalog {
                 }
             }
             Change::CancelTimer { position, ordinal } => self.timers.settle(position, ordinal),
+            Change::SetSetting { key, value: Some(value) } => drop(self.settings.insert(key, value)),
+            Change::SetSetting { key, value: None } => drop(self.settings.remove(&key)),
+            Change::Redriven { queue, offsets } => {
+                if let Some(topic) = self.topics.get_mut(&queue.topic) {
+                    offsets.into_iter().for_each(|offset| topic.note_redriven(queue.queue_id, offset));
+                }
+            }
             Change::RollBack { transaction } => drop(self.transactions.remove(&transaction)),
             Change::Checked { transaction, check_count, check_at_ms } => {
                 if let Some(open) = self.transactions.get_mut(&transaction) {
@@ -278,6 +324,7 @@ impl Catalog {
             growth: Vec::new(),
             widest_queue_count: queue_count,
             queues: Vec::new(),
+            redriven: BTreeMap::new(),
         };
         self.topics.insert(id, topic);
     }

@@ -5,6 +5,9 @@ use std::path::PathBuf;
 
 use apogee_message::Position;
 
+use crate::QUEUE_COUNT_MAX;
+use crate::log::RECORD_BYTES_MAX;
+
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error(transparent)]
@@ -20,6 +23,15 @@ pub enum StoreError {
     NoRecord(Position),
     #[error("the message has expired, or its topic was deleted")]
     Gone,
+    #[error("the message was damaged, and has been set aside")]
+    SetAside,
+    /// New messages are refused for now, for this reason. All else goes on.
+    #[error("{0}")]
+    Full(String),
+    #[error("a record of {0} bytes is above the limit of {RECORD_BYTES_MAX}")]
+    TooLarge(usize),
+    #[error("a topic cannot have {0} queues; the limit is {QUEUE_COUNT_MAX}")]
+    TooManyQueues(u32),
     #[error("the store has stopped: {0}")]
     Stopped(String),
     #[error("another broker is using {}; give each its own storePathRootDir", .0.display())]

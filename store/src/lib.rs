@@ -23,6 +23,7 @@ mod index;
 mod log;
 mod read;
 mod recovery;
+mod retention;
 mod snapshot;
 mod state;
 mod timers;
@@ -38,7 +39,8 @@ use parking_lot::{Mutex, RwLock};
 
 pub use append::{Locked, Stored};
 pub use catalog::{
-    Catalog, Group, GroupConfig, Moment, OpenTransaction, Queue, QueueKey, Topic, TopicConfig, TopicId,
+    Catalog, Group, GroupConfig, Moment, OpenTransaction, QUEUE_COUNT_MAX, Queue, QueueKey, Topic,
+    TopicConfig, TopicId,
 };
 pub use error::StoreError;
 pub use expiry::SegmentInfo;
@@ -46,6 +48,7 @@ pub use index::QueueEntry;
 pub use log::control::Change;
 pub use log::seal::{Kind, Role};
 pub use read::{Location, Reader, Wait, decode_verified};
+pub use retention::Retention;
 pub use timers::TimerQueue;
 pub use waiters::Arrival;
 pub use workers::{Workers, now_ms};
@@ -92,6 +95,7 @@ pub struct Store {
     spare: Mutex<Option<log::segment::NewSegment>>,
     synced: AtomicPosition,
     visible: AtomicPosition,
+    retention: Mutex<Option<Retention>>,
     pace: flush::Pace,
     alarms: workers::Alarms,
     /// Set by the first failed write or sync of the log. From then on nothing is accepted.

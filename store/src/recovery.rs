@@ -63,6 +63,7 @@ impl Store {
             spare: Mutex::default(),
             synced: AtomicPosition::new(end),
             visible: AtomicPosition::new(end),
+            retention: Mutex::default(),
             pace: Default::default(),
             alarms: Default::default(),
             failure: OnceLock::new(),

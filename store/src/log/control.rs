@@ -62,6 +62,15 @@ pub enum Change {
         check_count: u32,
         check_at_ms: u64,
     },
+    SetSetting {
+        key: String,
+        value: Option<String>,
+    },
+    /// Notes that these dead letters were sent to their group again.
+    Redriven {
+        queue: QueueKey,
+        offsets: Vec<u64>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,0 +1,6 @@
+//! The store, tested through its public API.
+
+mod catalog;
+mod messages;
+mod rig;
+mod waiting;
