@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogee_store::now_ms;
+use jiff::Zoned;
+use parking_lot::Mutex;
 
 use crate::Broker;
 use crate::error::Result;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+const WATCH_INTERVAL: Duration = Duration::from_secs(20);
 const CHECK_INTERVAL_MIN: Duration = Duration::from_millis(50);
 
 /// Never ends.
@@ -23,6 +26,7 @@ pub(crate) async fn run(broker: &Arc<Broker>) {
     });
     let sweep = every(SWEEP_INTERVAL, "release queue locks", || async {
         broker.clients.sweep(config.client_expiry);
+        broker.offsets.resets.expire();
         broker.leases.expire()
     });
     let soonest_check = config.transaction_timeout.min(config.transaction_check_interval);
@@ -37,7 +41,17 @@ pub(crate) async fn run(broker: &Arc<Broker>) {
             broker.disk_pool.run(move || checking.transactions.check_due()).await
         },
     );
-    tokio::join!(log_offsets, sweep, check);
+    let today = Mutex::new(Zoned::now().date());
+    let watch = every(WATCH_INTERVAL, "watch for stuck queues", || async {
+        let date = Zoned::now().date();
+        if std::mem::replace(&mut *today.lock(), date) != date {
+            broker.traffic.begin_day();
+        }
+        let watching = broker.clone();
+        broker.disk_pool.run(move || drop(watching.health.stuck_queues())).await;
+        Ok(())
+    });
+    tokio::join!(log_offsets, sweep, check, watch);
 }
 
 async fn every<Done: Future<Output = Result<()>>>(

@@ -18,6 +18,8 @@ pub(crate) enum BrokerError {
     #[error("the topic {0} does not exist, and autoCreateTopicEnable is off; create it first")]
     NoTopicAndNoCreation(String),
     #[error("the group {0} does not exist, and autoCreateSubscriptionGroup is off; create it first")]
+    NoGroupAndNoCreation(String),
+    #[error("the group {0} does not exist on this broker")]
     NoGroup(String),
     #[error("no heartbeat on this connection has subscribed the group {group} to {topic} yet")]
     NoSubscription { group: String, topic: String },
@@ -28,7 +30,11 @@ pub(crate) enum BrokerError {
     #[error("{0}")]
     Offline(String),
     #[error("{0}")]
-    TooLate(String),
+    ConsumerOffline(String),
+    #[error("{0}")]
+    NoAnswer(String),
+    #[error("{0}")]
+    NotRecallable(String),
     #[error("{0}")]
     Unsupported(String),
     /// Another broker may be able to serve the request.
@@ -39,6 +45,27 @@ pub(crate) enum BrokerError {
 }
 
 impl BrokerError {
+    /// The label under which it is counted, unless it is an ordinary answer to a question.
+    pub(crate) fn cause(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Invalid(_) | Self::Name(_) | Self::NotRecallable(_) => "invalid_request",
+            Self::IllegalMessage(_) => "illegal_message",
+            Self::Forbidden(_) => "no_permission",
+            Self::NoTopic(_) | Self::NoTopicAndNoCreation(_) => "no_topic",
+            Self::NoGroup(_) | Self::NoGroupAndNoCreation(_) => "no_group",
+            Self::NoSubscription { .. } => "no_subscription",
+            Self::BadFilter(_) => "bad_filter",
+            Self::Unsupported(_) => "unsupported",
+            Self::Unavailable(_) => "unavailable",
+            Self::Store(StoreError::Full { .. }) => "disk_full",
+            Self::Store(StoreError::NoRecord(_) | StoreError::Gone) => "no_message",
+            Self::Store(_) => "store_fault",
+            Self::NotFound(_) | Self::Offline(_) | Self::ConsumerOffline(_) | Self::NoAnswer(_) => {
+                return None;
+            }
+        })
+    }
+
     /// Whether the operation did nothing because it would have had to wait for the disk.
     pub(crate) fn is_cold(&self) -> bool {
         matches!(self, Self::Store(StoreError::Cold))

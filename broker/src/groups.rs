@@ -6,31 +6,31 @@ use apogee_message::names;
 use apogee_store::{Change, Group, GroupConfig, Locked, Store, now_ms};
 
 use crate::error::{BrokerError, Result, require};
+use crate::observe::Traffic;
+use crate::settings::Settings;
 use crate::topics::{Settling, Topics};
 
 const GROUPS_MAX: usize = 100_000;
+const SETTING_BYTES_MAX: usize = 8192;
 const TOPICS_PER_GROUP_MAX: usize = 200_000;
 /// Apache's admin tools read messages under this group, so it exists even when groups are not created on demand.
 const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 
 pub(crate) struct Groups {
-    store: Arc<Store>,
-    topics: Arc<Topics>,
-    create_on_demand: bool,
+    pub(crate) store: Arc<Store>,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) topics: Arc<Topics>,
+    pub(crate) traffic: Arc<Traffic>,
 }
 
 impl Groups {
-    pub(crate) fn new(store: Arc<Store>, topics: Arc<Topics>, create_on_demand: bool) -> Self {
-        Self { store, topics, create_on_demand }
-    }
-
     /// The group, created now if it is new and that is allowed.
     #[inline]
     pub(crate) fn get<'a>(&self, log: &'a mut Locked<'_>, name: &str) -> Result<&'a Group> {
         if log.group(name).is_none() {
             names::check_group(name)?;
-            if !self.create_on_demand && name != TOOLS_GROUP {
-                return Err(BrokerError::NoGroup(name.to_owned()));
+            if !self.settings.auto_create_groups() && name != TOOLS_GROUP {
+                return Err(BrokerError::NoGroupAndNoCreation(name.to_owned()));
             }
             store_config(log, name, GroupConfig::default())?;
         }
@@ -40,20 +40,33 @@ impl Groups {
     /// Creates a group or replaces its settings.
     pub(crate) fn set(&self, name: &str, config: GroupConfig) -> Result<Vec<Settling>> {
         names::check_group(name)?;
+        let kept = config.attributes.iter().chain(&config.other_settings);
+        let bytes: usize = kept.map(|(name, value)| name.len() + value.len()).sum();
+        require!(
+            bytes <= SETTING_BYTES_MAX,
+            Invalid,
+            "the settings have {bytes} bytes; the limit is {SETTING_BYTES_MAX}"
+        );
         let mut log = self.store.lock();
         let retry_topic = self.provide_retry_topic(&mut log, name, config.retry_queue_count)?;
         store_config(&mut log, name, config)?;
         Ok(retry_topic.into_iter().chain([self.synced(&log)]).collect())
     }
 
-    /// Deletes a group with its progress. Its retry and dead-letter topics hold messages, so they are deleted
-    /// by name like any other, as the admin tools do.
-    pub(crate) fn delete(&self, name: &str) -> Result<Settling> {
-        let mut log = self.store.lock();
+    /// Deletes a group with its progress, its retries and its dead letters.
+    pub(crate) fn delete(&self, name: &str) -> Result<Vec<Settling>> {
+        let (mut log, mut settling) = (self.store.lock(), Vec::new());
+        for topic in [names::retry_topic(name), names::dead_letter_topic(name)] {
+            if log.topic(&topic).is_some() {
+                settling.push(self.topics.delete(&mut log, &topic)?);
+            }
+        }
         if log.group(name).is_some() {
             log.change(Change::DeleteGroup { name: name.into() }, now_ms())?;
         }
-        Ok(self.synced(&log))
+        self.traffic.forget_group(name);
+        settling.push(self.synced(&log));
+        Ok(settling)
     }
 
     /// Prepares the group for a member that reads these topics. There is nothing to wait for if it was prepared.

@@ -3,7 +3,7 @@
 //! The operations take plain values and know no wire format. `remoting` only translates to and from them.
 //! They run on the connection's task and never wait for the disk: one that would is run again on [`DiskPool`].
 //!
-//! Lock order: queue leases, then the clients, then the store.
+//! Lock order: settings, queue leases, clients, the store, reset guards, traffic.
 
 mod chores;
 mod clients;
@@ -12,25 +12,30 @@ mod disk_pool;
 mod error;
 mod groups;
 mod lookup;
+mod observe;
 mod produce;
 mod remoting;
 mod server;
+mod settings;
 mod topics;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use apogee_client::Registrar;
 use apogee_config::BrokerConfig;
 use apogee_store::Store;
 use tokio::sync::watch;
 
 use crate::clients::Clients;
-use crate::consume::{Leases, Offsets, Pulls};
+use crate::consume::{Leases, Offsets, Pulls, ResetGuards};
 use crate::disk_pool::DiskPool;
 use crate::groups::Groups;
 use crate::lookup::Lookup;
+use crate::observe::{Examiner, Progress, Traffic};
 use crate::produce::{Retries, Sends, Transactions};
+use crate::settings::Settings;
 use crate::topics::Topics;
 
 pub use server::{Server, StartError, store_options};
@@ -38,6 +43,7 @@ pub use server::{Server, StartError, store_options};
 /// The parts of a running broker. Only a protocol's handlers see all of them.
 struct Broker {
     config: Arc<BrokerConfig>,
+    settings: Arc<Settings>,
     store: Arc<Store>,
     disk_pool: DiskPool,
     /// The address in message ids.
@@ -53,9 +59,93 @@ struct Broker {
     offsets: Arc<Offsets>,
     leases: Arc<Leases>,
     lookup: Lookup,
+    traffic: Arc<Traffic>,
+    progress: Arc<Progress>,
+    health: Examiner,
 }
 
 impl Broker {
+    fn new(
+        store: Arc<Store>,
+        settings: Arc<Settings>,
+        registrar: Arc<Registrar>,
+        store_host: watch::Receiver<SocketAddr>,
+    ) -> Self {
+        let (config, disk_pool) = (settings.current(), DiskPool::new());
+        let (clients, traffic) = (Arc::new(Clients::default()), Arc::new(Traffic::new()));
+        let topics =
+            Arc::new(Topics::new(store.clone(), settings.clone(), traffic.clone(), registrar.clone()));
+        let groups = Arc::new(Groups {
+            store: store.clone(),
+            settings: settings.clone(),
+            topics: topics.clone(),
+            traffic: traffic.clone(),
+        });
+        let leases = Arc::new(Leases::load(
+            store.clone(),
+            groups.clone(),
+            clients.clone(),
+            config.release_locks_on_disconnect,
+        ));
+        let retries = Arc::new(Retries {
+            store: store.clone(),
+            config: config.clone(),
+            topics: topics.clone(),
+            groups: groups.clone(),
+            leases: leases.clone(),
+            traffic: traffic.clone(),
+        });
+        let offsets = Arc::new(Offsets {
+            store: store.clone(),
+            groups: groups.clone(),
+            clients: clients.clone(),
+            resets: ResetGuards::default(),
+            strict_start: config.strict_group_start,
+        });
+        let progress =
+            Arc::new(Progress { store: store.clone(), clients: clients.clone(), traffic: traffic.clone() });
+        Self {
+            sends: Sends::new(
+                store.clone(),
+                config.clone(),
+                settings.clone(),
+                topics.clone(),
+                retries.clone(),
+            ),
+            transactions: Transactions {
+                store: store.clone(),
+                config: config.clone(),
+                clients: clients.clone(),
+                traffic: traffic.clone(),
+            },
+            pulls: Pulls {
+                store: store.clone(),
+                groups: groups.clone(),
+                offsets: offsets.clone(),
+                clients: clients.clone(),
+                disk_pool: disk_pool.clone(),
+                settings: settings.clone(),
+                traffic: traffic.clone(),
+            },
+            lookup: Lookup { store: store.clone(), key_index: config.key_index },
+            health: Examiner::new(progress.clone(), settings.clone(), registrar),
+            stopping: AtomicBool::new(false),
+            config,
+            settings,
+            store,
+            disk_pool,
+            store_host,
+            topics,
+            groups,
+            clients,
+            retries,
+            offsets,
+            leases,
+            traffic,
+            progress,
+        }
+    }
+
     #[inline]
     fn is_stopping(&self) -> bool {
         self.stopping.load(Ordering::Relaxed)

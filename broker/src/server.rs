@@ -4,27 +4,21 @@ use std::future::poll_fn;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use apogee_client::{BrokerIdentity, Registrar};
 use apogee_config::{BrokerConfig, FlushMode};
 use apogee_remoting::{ListenError, Listener};
 use apogee_store::disk::{Disk, OsDisk};
-use apogee_store::{Options, Retention, Store, StoreError, Workers, now_ms};
+use apogee_store::{Options, Store, StoreError, Workers, now_ms};
 use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::clients::Clients;
-use crate::consume::{Leases, Offsets, Pulls};
-use crate::disk_pool::DiskPool;
-use crate::groups::Groups;
-use crate::lookup::Lookup;
-use crate::produce::{Retries, Sends, Transactions};
 use crate::remoting::Session;
-use crate::topics::{self, Topics};
-use crate::{Broker, chores};
+use crate::settings::Settings;
+use crate::{Broker, chores, topics};
 
 /// Old Java clients and the dashboard use a second port, this far below the main one.
 const VIP_PORT_DISTANCE: u16 = 2;
@@ -61,17 +55,6 @@ pub fn store_options(config: &BrokerConfig) -> Options {
     }
 }
 
-fn retention(config: &BrokerConfig) -> Retention {
-    Retention {
-        keep: config.retention,
-        delete_hours: config.delete_hours.clone(),
-        disk_used_ratio_max: config.disk_used_ratio_max,
-        disk_clean_forcibly_ratio: config.disk_clean_forcibly_ratio,
-        disk_warning_ratio: config.disk_warning_ratio,
-        clean_forcibly: config.clean_forcibly,
-    }
-}
-
 impl Server {
     pub async fn start(config: BrokerConfig) -> Result<Self, StartError> {
         Self::start_on(Arc::new(OsDisk), config).await
@@ -85,16 +68,17 @@ impl Server {
         let store = Arc::new(opening.await.map_err(io::Error::from)??);
         // Only now, since a client that cannot connect tries another broker, and one that is not answered waits.
         let listeners = listen(SocketAddr::new(config.bind_ip(), config.listen_port))?;
-        topics::provide_built_in(&mut store.lock(), &config)?;
+        let settings = Arc::new(Settings::load(store.clone(), config.clone())?);
+        let current = settings.current();
+        topics::provide_built_in(&mut store.lock(), &current)?;
         store.sync()?;
-        store.set_retention(retention(&config));
         let workers = Workers::start(store.clone(), config.flush_interval)?;
 
         let port = config.advertised_port.unwrap_or(listeners[0].local_addr().port());
-        let registrar = Arc::new(register(&store, &config, port));
+        let registrar = Arc::new(register(&store, &settings, port));
         registrar.first_attempt().await;
         let store_host = watch::Sender::new(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port));
-        let broker = Arc::new(assemble(store, config, registrar.clone(), store_host.subscribe()));
+        let broker = Arc::new(Broker::new(store, settings, registrar.clone(), store_host.subscribe()));
         let server = Self { broker, listeners, registrar, store_host, workers };
         adopt_advertised_address(&server.registrar, &server.store_host, &server.broker.store);
         Ok(server)
@@ -107,7 +91,7 @@ impl Server {
 
     /// The address that clients are sent to, once it is known.
     pub fn advertised_address(&self) -> Option<String> {
-        self.registrar.advertised().borrow().as_ref().map(|advertised| advertised.address.clone())
+        self.broker.topics.advertised_address()
     }
 
     /// Serves until `stop` ends or the disk fails. Then leaves the routes, answers what was accepted and saves all.
@@ -161,7 +145,8 @@ fn listen(addr: SocketAddr) -> Result<Vec<Listener>, ListenError> {
     }
 }
 
-fn register(store: &Arc<Store>, config: &BrokerConfig, port: u16) -> Registrar {
+fn register(store: &Arc<Store>, settings: &Arc<Settings>, port: u16) -> Registrar {
+    let config = &settings.current();
     let identity = BrokerIdentity {
         cluster: config.cluster_name.clone(),
         name: config.broker_name.clone(),
@@ -170,8 +155,8 @@ fn register(store: &Arc<Store>, config: &BrokerConfig, port: u16) -> Registrar {
         port,
         period: config.register_period,
     };
-    let (store, permission) = (store.clone(), config.permission);
-    let all_topics = move || store.lock().topics().map(|topic| topics::route_of(topic, permission)).collect();
+    let (store, settings) = (store.clone(), settings.clone());
+    let all_topics = move || topics::all_routes(&store.lock(), &settings);
     Registrar::start(config.namesrv_addrs.clone(), identity, all_topics)
 }
 
@@ -203,58 +188,4 @@ fn adopt_advertised_address(registrar: &Registrar, store_host: &watch::Sender<So
         store_host.send_replace(advertised.socket_addr);
     }
     store.set_store_host(*store_host.borrow());
-}
-
-fn assemble(
-    store: Arc<Store>,
-    config: Arc<BrokerConfig>,
-    registrar: Arc<Registrar>,
-    store_host: watch::Receiver<SocketAddr>,
-) -> Broker {
-    let (disk_pool, clients) = (DiskPool::new(), Arc::new(Clients::default()));
-    let topics = Arc::new(Topics::new(store.clone(), config.clone(), registrar));
-    let groups = Arc::new(Groups::new(store.clone(), topics.clone(), config.auto_create_groups));
-    let leases = Arc::new(Leases::load(
-        store.clone(),
-        groups.clone(),
-        clients.clone(),
-        config.release_locks_on_disconnect,
-    ));
-    let retries = Arc::new(Retries {
-        store: store.clone(),
-        config: config.clone(),
-        topics: topics.clone(),
-        groups: groups.clone(),
-        leases: leases.clone(),
-    });
-    let offsets = Arc::new(Offsets {
-        store: store.clone(),
-        groups: groups.clone(),
-        clients: clients.clone(),
-        strict_start: config.strict_group_start,
-    });
-    Broker {
-        sends: Sends::new(store.clone(), config.clone(), topics.clone(), retries.clone()),
-        transactions: Transactions::new(store.clone(), config.clone(), clients.clone()),
-        pulls: Pulls {
-            store: store.clone(),
-            groups: groups.clone(),
-            offsets: offsets.clone(),
-            clients: clients.clone(),
-            disk_pool: disk_pool.clone(),
-            broker_permission: config.permission,
-        },
-        lookup: Lookup { store: store.clone(), key_index: config.key_index },
-        stopping: AtomicBool::new(false),
-        config,
-        store,
-        disk_pool,
-        store_host,
-        topics,
-        groups,
-        clients,
-        retries,
-        offsets,
-        leases,
-    }
 }

@@ -12,6 +12,8 @@ use apogee_store::{Catalog, Change, Locked, Store, StoreError, Topic, TopicConfi
 use futures_util::future::{BoxFuture, join_all};
 
 use crate::error::{BrokerError, Result, require};
+use crate::observe::Traffic;
+use crate::settings::Settings;
 
 const TOPICS_MAX: usize = 1_000_000;
 const QUEUES_PER_TOPIC_MAX: u32 = 65_535;
@@ -35,6 +37,8 @@ pub(crate) type Settling = BoxFuture<'static, Result<()>>;
 pub(crate) struct Topics {
     store: Arc<Store>,
     config: Arc<BrokerConfig>,
+    settings: Arc<Settings>,
+    traffic: Arc<Traffic>,
     registrar: Arc<Registrar>,
     cluster: Client,
 }
@@ -58,6 +62,15 @@ fn built_in(config: &BrokerConfig) -> impl Iterator<Item = String> {
         .filter(|name| names::check_topic(name).is_ok())
 }
 
+/// The topics that tools hide from their lists.
+pub(crate) fn system_topics(config: &BrokerConfig) -> impl Iterator<Item = String> {
+    built_in(config).chain([TEMPLATE_TOPIC.to_owned()])
+}
+
+pub(crate) fn all_routes(catalog: &Catalog, settings: &Settings) -> Vec<TopicRoute> {
+    catalog.topics().map(|topic| route_of(topic, settings.advertised_permission())).collect()
+}
+
 /// Brings the built-in topics in line with the configuration.
 pub(crate) fn provide_built_in(log: &mut Locked<'_>, config: &BrokerConfig) -> Result<(), StoreError> {
     for name in built_in(config) {
@@ -68,9 +81,12 @@ pub(crate) fn provide_built_in(log: &mut Locked<'_>, config: &BrokerConfig) -> R
             )?;
         }
     }
+    provide_template(log, config.auto_create_topics, config.default_queue_count)
+}
+
+fn provide_template(log: &mut Locked<'_>, is_wanted: bool, queue_count: u32) -> Result<(), StoreError> {
     let name = TEMPLATE_TOPIC.into();
-    let wanted =
-        config.auto_create_topics.then(|| plain_config(config.default_queue_count, READ | WRITE | INHERIT));
+    let wanted = is_wanted.then(|| plain_config(queue_count, READ | WRITE | INHERIT));
     if wanted.as_ref() != log.topic(TEMPLATE_TOPIC).map(|topic| &topic.config) {
         let change = match wanted {
             Some(config) => Change::SetTopic { name, config },
@@ -101,8 +117,36 @@ pub(crate) fn existing<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Topic
 }
 
 impl Topics {
-    pub(crate) fn new(store: Arc<Store>, config: Arc<BrokerConfig>, registrar: Arc<Registrar>) -> Self {
-        Self { cluster: Client::new(config.namesrv_addrs.clone()), store, config, registrar }
+    pub(crate) fn new(
+        store: Arc<Store>,
+        settings: Arc<Settings>,
+        traffic: Arc<Traffic>,
+        registrar: Arc<Registrar>,
+    ) -> Self {
+        let config = settings.current();
+        Self {
+            cluster: Client::new(config.namesrv_addrs.clone()),
+            store,
+            config,
+            settings,
+            traffic,
+            registrar,
+        }
+    }
+
+    /// The address that clients are sent to, once it is known.
+    pub(crate) fn advertised_address(&self) -> Option<String> {
+        self.registrar.advertised().borrow().as_ref().map(|advertised| advertised.address.clone())
+    }
+
+    /// Brings the template topic and every route in line with settings that have just changed.
+    pub(crate) fn follow_settings(&self, log: &mut Locked<'_>) -> Result<Settling> {
+        provide_template(log, self.settings.auto_create_topics(), self.config.default_queue_count)?;
+        let mut routes = all_routes(log, &self.settings);
+        routes.extend(
+            log.topic(TEMPLATE_TOPIC).is_none().then(|| TopicRoute::withdrawn(TEMPLATE_TOPIC.into())),
+        );
+        Ok(self.settling(log, self.registrar.publish(routes)))
     }
 
     /// Creates a topic or replaces its settings.
@@ -138,7 +182,9 @@ impl Topics {
             log.change(Change::SetTopic { name: name.into(), config }, now_ms())?;
         }
         // Published under the lock, so that the name servers see changes in the order of the log.
-        let published = self.registrar.publish(vec![route_of(existing(log, name)?, self.config.permission)]);
+        let published = self
+            .registrar
+            .publish(vec![route_of(existing(log, name)?, self.settings.advertised_permission())]);
         Ok(self.settling(log, published))
     }
 
@@ -174,7 +220,7 @@ impl Topics {
         names::check_topic(name)?;
         let template = if template == TEMPLATE_TOPIC_ALIAS { TEMPLATE_TOPIC } else { template };
         let template = match catalog.topic(template).map(|topic| &topic.config) {
-            _ if !self.config.auto_create_topics => {
+            _ if !self.settings.auto_create_topics() => {
                 return Err(BrokerError::NoTopicAndNoCreation(name.to_owned()));
             }
             Some(template) if template.permission & INHERIT != 0 => template,
@@ -200,7 +246,7 @@ impl Topics {
     /// Takes on a topic that a send created on another broker.
     pub(crate) fn adopt(&self, name: &str, config: TopicConfig) -> Result<Option<Settling>> {
         let mut log = self.store.lock();
-        if !self.config.auto_create_topics {
+        if !self.settings.auto_create_topics() {
             return Err(BrokerError::NoTopicAndNoCreation(name.to_owned()));
         }
         log.topic(name).is_none().then(|| self.set(&mut log, name, config)).transpose()
@@ -208,10 +254,11 @@ impl Topics {
 
     /// Deletes a topic with its messages, timers, transactions and every group's progress in it.
     pub(crate) fn delete(&self, log: &mut Locked<'_>, name: &str) -> Result<Settling> {
-        let is_built_in = name == TEMPLATE_TOPIC || built_in(&self.config).any(|built_in| built_in == name);
+        let is_built_in = system_topics(&self.config).any(|built_in| built_in == name);
         require!(!is_built_in, Forbidden, "the topic {name} belongs to the broker and cannot be deleted");
-        if log.topic(name).is_some() {
+        if let Some(id) = log.topic(name).map(|topic| topic.id) {
             log.change(Change::DeleteTopic { name: name.into() }, now_ms())?;
+            self.traffic.forget_topic(id);
         }
         Ok(self.settling(log, self.registrar.withdraw(name)))
     }

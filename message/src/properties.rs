@@ -22,6 +22,7 @@ pub const TRANSACTIONAL: &[u8] = b"TRAN_MSG";
 pub const PRODUCER_GROUP: &[u8] = b"PGROUP";
 pub const CHECK_IMMUNITY_SECONDS: &[u8] = b"CHECK_IMMUNITY_TIME_IN_SECONDS";
 pub const CHECK_COUNT: &[u8] = b"TRANSACTION_CHECK_TIMES";
+pub const ORDER_KEY: &[u8] = b"__SHARDINGKEY";
 pub const REPLY_TO_CLIENT: &[u8] = b"REPLY_TO_CLIENT";
 pub const PUSH_REPLY_TIME: &[u8] = b"PUSH_REPLY_TIME";
 

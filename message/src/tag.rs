@@ -34,6 +34,10 @@ impl TagFilter {
         self.tags.is_empty()
     }
 
+    pub fn tags(&self) -> impl Iterator<Item = &[u8]> {
+        self.tags.iter().map(|(_, tag)| &**tag)
+    }
+
     /// False only if no message with this [`tag_hash`] can match.
     #[inline]
     pub fn may_match(&self, hash: u32) -> bool {

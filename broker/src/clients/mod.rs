@@ -1,7 +1,9 @@
 //! Who is online: producers, and the members of each consumer group. Nothing here outlasts a restart.
 
+mod report;
 mod roster;
 
+use std::any::Any;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -14,7 +16,8 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-pub(crate) use roster::{Membership, Subscription};
+pub(crate) use report::ClientInfo;
+pub(crate) use roster::{Membership, Start, Subscription};
 
 use crate::consume::{Filter, Pull, Selection};
 use crate::error::{BrokerError, Result, require};
@@ -28,11 +31,15 @@ const DISPUTE_RECHECK: Duration = Duration::from_secs(1);
 pub(crate) type ConnectionId = u64;
 
 /// What the broker can ask of a client, whichever protocol it speaks.
-pub(crate) trait Link: Send + Sync {
+pub(crate) trait Link: Any + Send + Sync {
+    /// The language of the client's library, and the ordinal of its version.
+    fn library(&self) -> (&'static str, i32);
     fn address(&self) -> SocketAddr;
     /// False while the client does not take what it is sent.
     fn is_responsive(&self) -> bool;
     fn ask_to_rebalance(&self, group: &str);
+    /// Tells a consumer its new offset in each of these queues.
+    fn reset_offsets(&self, group: &str, topic: &str, offsets: &[(u32, u64)]);
     fn check_transaction(&self, half: &Record<'_>);
     /// Hands over the reply to a request, and ends when the client has taken it.
     fn push_reply(&self, reply: &Record<'_>) -> BoxFuture<'static, Result<()>>;
@@ -51,6 +58,12 @@ struct Client {
     heard: Instant,
     producer_groups: BTreeSet<Arc<str>>,
     consumer_groups: BTreeSet<Arc<str>>,
+}
+
+impl Client {
+    fn is_only_a_requester(&self) -> bool {
+        self.producer_groups.is_empty() && self.consumer_groups.is_empty()
+    }
 }
 
 /// Connections by a name that several may share.
@@ -117,6 +130,23 @@ impl Clients {
         online.clients.insert(connection, client);
     }
 
+    /// Notes where replies for a client go. Its first request can come long before its first heartbeat.
+    pub(crate) fn note_requester(&self, connection: ConnectionId, client_id: &str, link: Arc<dyn Link>) {
+        let online = &mut *self.0.lock();
+        match online.clients.get_mut(&connection) {
+            Some(client) if client.is_only_a_requester() => client.heard = Instant::now(),
+            None if check_id(client_id).is_ok() && online.by_id.get(client_id).next().is_none() => {
+                let (id, (producer_groups, consumer_groups)) = (Arc::from(client_id), Default::default());
+                online.by_id.add(&id, connection);
+                online.clients.insert(
+                    connection,
+                    Client { id, link, heard: Instant::now(), producer_groups, consumer_groups },
+                );
+            }
+            _ => {}
+        }
+    }
+
     pub(crate) fn unregister(
         &self,
         connection: ConnectionId,
@@ -147,7 +177,7 @@ impl Clients {
         let online = &mut *self.0.lock();
         let silent: Vec<_> =
             online.clients.iter().filter(|(_, client)| client.heard.elapsed() > silence).collect();
-        for (_, client) in &silent {
+        for (_, client) in silent.iter().filter(|(_, client)| !client.is_only_a_requester()) {
             tracing::warn!(
                 "dropped the client {:?} at {}: no heartbeat for {silence:?}",
                 client.id,

@@ -30,10 +30,31 @@ pub(crate) struct Subscription {
 pub(crate) struct Membership {
     /// A broadcasting member keeps its own offsets, so it cannot disagree with anyone.
     pub(crate) is_broadcasting: bool,
-    pub(crate) starts_at_a_time: bool,
+    pub(crate) is_push: bool,
+    pub(crate) start: Start,
     /// Whether the group wants to hear of changes in its membership.
     pub(crate) wants_notices: bool,
     pub(crate) subscriptions: BTreeMap<Arc<str>, Subscription>,
+}
+
+/// Where a consumer asks to start in a queue in which its group has no offset.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Start {
+    First,
+    Last,
+    Time,
+}
+
+/// Something that the members of a group should agree on and do not.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Conflict {
+    /// Two connections use one client id. Otherwise, subscriptions to a topic differ.
+    pub(crate) is_shared_id: bool,
+    /// The topic, or the id.
+    pub(crate) subject: Arc<str>,
+    /// The first few members that are involved.
+    pub(crate) client_ids: Vec<String>,
+    pub(crate) description: String,
 }
 
 struct Member {
@@ -59,8 +80,7 @@ pub(super) struct Roster {
     filters: HashMap<Arc<str>, Vec<Arc<Filter>>>,
     /// The queues that wait at a message because of them: the offset, and when that was last seen.
     disputes: HashMap<QueueKey, (u64, Instant)>,
-    /// What the members disagree on, in words.
-    conflicts: Vec<String>,
+    conflicts: Vec<Conflict>,
     warned: Instant,
     changed: watch::Sender<()>,
 }
@@ -124,7 +144,25 @@ impl Roster {
     }
 
     pub(super) fn starts_at_a_time(&self) -> bool {
-        self.members.values().any(|member| member.membership.starts_at_a_time)
+        self.members
+            .values()
+            .any(|member| member.membership.is_push && member.membership.start == Start::Time)
+    }
+
+    pub(super) fn memberships(&self) -> impl Iterator<Item = (ConnectionId, &Membership)> {
+        self.members.iter().map(|(connection, member)| (*connection, &member.membership))
+    }
+
+    pub(super) fn filters(&self) -> &HashMap<Arc<str>, Vec<Arc<Filter>>> {
+        &self.filters
+    }
+
+    pub(super) fn disputed_queues(&self) -> impl Iterator<Item = QueueKey> {
+        self.disputes.keys().copied()
+    }
+
+    pub(super) fn conflicts(&self) -> &[Conflict] {
+        &self.conflicts
     }
 
     pub(super) fn changes(&self) -> watch::Receiver<()> {
@@ -198,7 +236,7 @@ impl Roster {
         }
     }
 
-    fn conflict_over(&self, topic: &str, sides: &[Side<'_>]) -> Option<String> {
+    fn conflict_over(&self, topic: &str, sides: &[Side<'_>]) -> Option<Conflict> {
         let absent: Vec<_> = (self.members.values())
             .filter(|member| {
                 member.binding().next().is_some() && !member.membership.subscriptions.contains_key(topic)
@@ -215,26 +253,44 @@ impl Roster {
         if !absent.is_empty() {
             parts.push(format!("not by {}, whose share of its queues waits", some_of(&absent)));
         }
-        Some(format!("{topic:?} is read {}", parts.join(", and ")))
+        let involved = sides
+            .iter()
+            .map(|side| &side.client_ids)
+            .chain([&absent])
+            .flat_map(|ids| ids.iter().take(NAMES_MAX));
+        Some(Conflict {
+            is_shared_id: false,
+            subject: topic.into(),
+            client_ids: involved.map(|&id| id.to_owned()).collect(),
+            description: format!("{topic:?} is read {}", parts.join(", and ")),
+        })
     }
 
-    fn shared_ids(&self) -> Vec<String> {
+    fn shared_ids(&self) -> Vec<Conflict> {
         let mut first_seen = HashMap::default();
         let twice = self.members.values().filter_map(|member| {
             let (id, second) = (&member.client_id, member.link.address());
             let first = first_seen.insert(id, second)?;
-            Some(format!("{first} and {second} share the client id {id:?} and so the same queues; give each its own instanceName"))
+            let description =
+                format!("{first} and {second} share the client id {id:?}, and so the same queues");
+            Some(Conflict {
+                is_shared_id: true,
+                subject: id.clone(),
+                client_ids: vec![id.to_string()],
+                description,
+            })
         });
         twice.collect()
     }
 
     fn warn(&mut self) {
         self.warned = Instant::now();
-        for conflict in self.conflicts.iter().take(NAMES_MAX) {
-            let (group, waiting) = (&self.group, self.disputes.len());
-            tracing::warn!(
-                "the members of {group} disagree: {conflict} ({waiting} queues are stopped at a message; none is lost)"
-            );
+        let waiting = match self.disputes.len() {
+            0 => String::new(),
+            count => format!("; queues stopped at a message: {count}"),
+        };
+        for Conflict { description, .. } in self.conflicts.iter().take(NAMES_MAX) {
+            tracing::warn!("the members of {} disagree: {description}{waiting}", self.group);
         }
     }
 }

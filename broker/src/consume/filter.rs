@@ -59,6 +59,19 @@ impl Filter {
         same_language && *self.expression == *expression
     }
 
+    pub(crate) fn expression(&self) -> &str {
+        &self.expression
+    }
+
+    pub(crate) fn language(&self) -> &'static str {
+        if matches!(self.test, Test::Tags(_)) { "TAG" } else { "SQL92" }
+    }
+
+    pub(crate) fn tags(&self) -> impl Iterator<Item = &[u8]> {
+        let tags = if let Test::Tags(tags) = &self.test { Some(tags) } else { None };
+        tags.into_iter().flat_map(TagFilter::tags)
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         if let Test::Unusable(fault) = &self.test {
             Err(BrokerError::BadFilter(fault.clone()))
@@ -68,7 +81,7 @@ impl Filter {
     }
 
     #[inline]
-    pub(super) fn accepts_all(&self) -> bool {
+    pub(crate) fn accepts_all(&self) -> bool {
         matches!(&self.test, Test::Tags(tags) if tags.matches_all())
     }
 
@@ -99,7 +112,7 @@ impl PartialEq for Filter {
 
 impl fmt::Display for Filter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "\"{:.200}\"", self.expression.escape_debug().to_string())
+        write!(f, "`{:.200}`", self.expression)
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use apogee_message::names;
 use apogee_store::{Locked, QueueKey, Store, now_ms};
 
+use super::ResetGuards;
 use crate::clients::Clients;
 use crate::error::{Result, require};
 use crate::groups::{Groups, note_subscription};
@@ -20,6 +21,7 @@ pub(crate) struct Offsets {
     pub(crate) store: Arc<Store>,
     pub(crate) groups: Arc<Groups>,
     pub(crate) clients: Arc<Clients>,
+    pub(crate) resets: ResetGuards,
     pub(crate) strict_start: bool,
 }
 
@@ -37,7 +39,7 @@ impl Offsets {
         self.commit_in(&mut log, group, key, offset)
     }
 
-    /// Stores an offset, unless it is past the queue's end.
+    /// Stores an offset, unless it is past the queue's end or from before a reset.
     #[inline]
     pub(super) fn commit_in(
         &self,
@@ -51,7 +53,9 @@ impl Offsets {
         if is_first && let Some(topic) = log.topic_by_id(key.topic).map(|topic| topic.name.clone()) {
             note_subscription(log, group, &topic)?;
         }
-        log.commit_offset(group, key, offset);
+        if self.resets.target(group, key, None).is_none() {
+            log.commit_offset(group, key, offset);
+        }
         Ok(())
     }
 

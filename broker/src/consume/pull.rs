@@ -14,6 +14,8 @@ use crate::clients::{Clients, ConnectionId};
 use crate::disk_pool::DiskPool;
 use crate::error::{BrokerError, Result, require};
 use crate::groups::Groups;
+use crate::observe::{Reading, Traffic};
+use crate::settings::Settings;
 use crate::topics;
 
 const MESSAGES_MAX: u32 = 1024;
@@ -75,6 +77,7 @@ pub(crate) struct Pulled {
     pub(crate) next_offset: u64,
     pub(crate) queue: Queue,
     key: QueueKey,
+    messages: u32,
 }
 
 impl Pulled {
@@ -91,7 +94,8 @@ pub(crate) struct Pulls {
     pub(crate) offsets: Arc<Offsets>,
     pub(crate) clients: Arc<Clients>,
     pub(crate) disk_pool: DiskPool,
-    pub(crate) broker_permission: u32,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) traffic: Arc<Traffic>,
 }
 
 impl Pulls {
@@ -103,10 +107,23 @@ impl Pulls {
         wait: Wait,
         records: &mut Vec<u8>,
     ) -> Result<Pulled> {
+        let pulled = self.read(pull, commit_offset, wait, records)?;
+        let reading = Reading { connection: pull.connection, next_offset: pulled.next_offset };
+        self.traffic.pulled(pull.group, pulled.key, reading, pulled.messages, records.len());
+        Ok(pulled)
+    }
+
+    fn read(
+        &self,
+        pull: &Pull<&str>,
+        commit_offset: Option<u64>,
+        wait: Wait,
+        records: &mut Vec<u8>,
+    ) -> Result<Pulled> {
         let Pull { group, topic, queue_id, .. } = *pull;
         records.clear();
         require!(
-            self.broker_permission & READ != 0,
+            self.settings.permission() & READ != 0,
             Forbidden,
             "this broker serves no consumers: see brokerPermission"
         );
@@ -142,7 +159,10 @@ impl Pulls {
             Forbidden,
             "broadcasting is switched off for the group {group}"
         );
-        let pulled = |outcome, next_offset| Pulled { outcome, next_offset, queue, key };
+        let pulled = |outcome, next_offset| Pulled { outcome, next_offset, queue, key, messages: 0 };
+        if !is_broadcasting && let Some(target) = self.offsets.resets.target(group, key, Some(pull.offset)) {
+            return Ok(pulled(Outcome::Moved, target));
+        }
         match u64::try_from(pull.offset) {
             Ok(offset) if offset == queue.max_offset => Ok(pulled(Outcome::NothingNew, offset)),
             // With no stored offset, the position is from an earlier topic of this name.
@@ -167,7 +187,7 @@ impl Pulls {
                     0 => Outcome::NoMatch,
                     _ => Outcome::Found,
                 };
-                Ok(pulled(outcome, scan.next_offset))
+                Ok(Pulled { messages: scan.messages, ..pulled(outcome, scan.next_offset) })
             }
             _ => Ok(pulled(Outcome::Moved, queue.min_offset)),
         }
@@ -175,7 +195,7 @@ impl Pulls {
 
     fn after_expiry(&self, key: QueueKey, topic: &str) -> Result<Pulled> {
         let queue = self.store.lock().queue(key).ok_or_else(|| BrokerError::NoTopic(topic.to_owned()))?;
-        Ok(Pulled { outcome: Outcome::Moved, next_offset: queue.min_offset, queue, key })
+        Ok(Pulled { outcome: Outcome::Moved, next_offset: queue.min_offset, queue, key, messages: 0 })
     }
 
     /// Goes on with a pull whose first try gave `first`, or `None` if that would have waited for the disk.

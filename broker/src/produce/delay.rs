@@ -14,6 +14,9 @@ use crate::error::{BrokerError, Result, require};
 pub(super) struct Wishes<'a> {
     pub(super) unique_id: Option<&'a [u8]>,
     pub(super) transactional: bool,
+    pub(super) has_order_key: bool,
+    /// The id of the client that waits for a reply to this message.
+    pub(super) requester: Option<&'a [u8]>,
     level: Option<&'a [u8]>,
     delay_seconds: Option<&'a [u8]>,
     delay_ms: Option<&'a [u8]>,
@@ -36,6 +39,8 @@ impl<'a> Wishes<'a> {
         let mut wishes = Self::default();
         let labels = Labels::visiting(message_properties, |name, value| match name {
             properties::TRANSACTIONAL => wishes.transactional = value.eq_ignore_ascii_case(b"true"),
+            properties::ORDER_KEY => wishes.has_order_key = true,
+            properties::REPLY_TO_CLIENT => wishes.requester = Some(value),
             properties::DELAY_LEVEL => wishes.level = Some(value),
             properties::TIMER_DELAY_SECONDS => wishes.delay_seconds = Some(value),
             properties::TIMER_DELAY_MS => wishes.delay_ms = Some(value),

@@ -2,11 +2,13 @@
 
 mod delay;
 mod recall;
+mod redrive;
 mod retry;
 mod send;
 mod transaction;
 
 pub(crate) use recall::RecallHandle;
+pub(crate) use redrive::Redrive;
 pub(crate) use retry::{Retries, SendBack};
 pub(crate) use send::{Draft, Receipt, Sends};
 pub(crate) use transaction::{Decision, Ending, Transactions};

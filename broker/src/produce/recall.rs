@@ -27,7 +27,7 @@ impl<'a> RecallHandle<'a> {
     pub(crate) fn decode(handle: &str, buffer: &'a mut Vec<u8>) -> Result<Self> {
         let parsed = URL_SAFE.decode_vec(handle, buffer).ok().and_then(|()| Self::parse(buffer));
         parsed.ok_or_else(|| {
-            BrokerError::Invalid("the recall handle is not one that a send returned".to_owned())
+            BrokerError::NotRecallable("the recall handle is not one that a send returned".to_owned())
         })
     }
 
@@ -51,7 +51,7 @@ impl<'a> RecallHandle<'a> {
         );
         require!(
             self.broker_name == config.broker_name,
-            Invalid,
+            NotRecallable,
             "the message is on the broker {}",
             self.broker_name
         );
@@ -59,7 +59,7 @@ impl<'a> RecallHandle<'a> {
         let cancelled = store.recall(self.topic, self.unique_id, now_ms())?;
         require!(
             cancelled > 0 || now_ms() < self.due_ms,
-            TooLate,
+            NotRecallable,
             "the message was due already and cannot be recalled"
         );
         Ok(())

@@ -11,7 +11,8 @@ use super::{Receipt, is_id_of};
 use crate::consume::Leases;
 use crate::error::{Result, require};
 use crate::groups::Groups;
-use crate::topics::Topics;
+use crate::observe::{MessageType, Sent, Traffic};
+use crate::topics::{self, Topics};
 
 /// The delay level of the first retry. Each further one takes the next.
 const FIRST_LEVEL: u64 = 3;
@@ -33,6 +34,7 @@ pub(crate) struct Retries {
     pub(crate) topics: Arc<Topics>,
     pub(crate) groups: Arc<Groups>,
     pub(crate) leases: Arc<Leases>,
+    pub(crate) traffic: Arc<Traffic>,
 }
 
 impl Retries {
@@ -137,9 +139,26 @@ impl Retries {
             ..*message
         };
         let placed = log.append(&message, role, now_ms)?;
+        let (id, bytes) = (topics::existing(log, &topic)?.id, (log.end() - placed.position) as u32);
+        if delay.is_none() {
+            let first_topic =
+                message.properties.text(properties::RETRY_TOPIC).and_then(|name| log.topic(name));
+            self.traffic.dead_lettered(group, first_topic.map_or(id, |topic| topic.id));
+        }
+        let sent =
+            Sent { topic: id, message_type: MessageType::Normal, messages: 1, bytes, delay_seconds: 0 };
         let (queue_id, queue_offset) = (message.queue_id, placed.queue_offset);
         Ok((
-            Receipt { queue_id, queue_offset, unique_id: None, due_ms: None, end: log.end(), settling },
+            Receipt {
+                queue_id,
+                queue_offset,
+                unique_id: None,
+                due_ms: None,
+                requester: None,
+                sent,
+                end: log.end(),
+                settling,
+            },
             placed.position,
         ))
     }

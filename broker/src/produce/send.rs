@@ -8,12 +8,14 @@ use apogee_config::BrokerConfig;
 use apogee_message::names::{self, UNDECIDED_TRANSACTIONS_TOPIC};
 use apogee_message::{Message, Position, Properties, batch, properties, sys_flag};
 use apogee_remoting::bodies::permission::WRITE;
-use apogee_store::{Locked, Role, Store, TopicConfig, now_ms};
+use apogee_store::{Locked, QueueKey, Role, Store, Stored, TopicConfig, now_ms};
 
 use super::Retries;
 use super::delay::{self, Delay, Wishes};
 use crate::error::{BrokerError, Result, require};
-use crate::topics::{Settling, Topics};
+use crate::observe::{MessageType, Sent};
+use crate::settings::Settings;
+use crate::topics::{self, Settling, Topics};
 
 /// Below the record's own limit, to leave room for what the broker and a retrying consumer add.
 const PROPERTY_BYTES_MAX: usize = 30 << 10;
@@ -43,6 +45,9 @@ pub(crate) struct Receipt<'a> {
     pub(crate) unique_id: Option<&'a [u8]>,
     /// The due time of a timer.
     pub(crate) due_ms: Option<u64>,
+    /// The id of the client that waits for a reply to the message.
+    pub(crate) requester: Option<&'a str>,
+    pub(crate) sent: Sent,
     /// The send may be acknowledged once the log is visible up to here, and any topic that it made has settled.
     pub(crate) end: Position,
     pub(crate) settling: Option<Settling>,
@@ -51,6 +56,7 @@ pub(crate) struct Receipt<'a> {
 pub(crate) struct Sends {
     store: Arc<Store>,
     config: Arc<BrokerConfig>,
+    settings: Arc<Settings>,
     topics: Arc<Topics>,
     retries: Arc<Retries>,
     /// The properties that every single message gets. Replies need the cluster, and traces the region.
@@ -61,6 +67,7 @@ impl Sends {
     pub(crate) fn new(
         store: Arc<Store>,
         config: Arc<BrokerConfig>,
+        settings: Arc<Settings>,
         topics: Arc<Topics>,
         retries: Arc<Retries>,
     ) -> Self {
@@ -70,7 +77,7 @@ impl Sends {
         if !config.trace_on {
             properties::push(&mut stamp, properties::TRACE_ON, b"false");
         }
-        Self { store, config, topics, retries, stamp }
+        Self { store, config, settings, topics, retries, stamp }
     }
 
     /// Stages one message and shows its position to `stored`. `scratch` is any buffer.
@@ -122,7 +129,7 @@ impl Sends {
             Unavailable,
             "{OPEN_TRANSACTIONS_MAX} transactions are undecided, which is the limit"
         );
-        let (queue_id, settling) = self.choose_queue(&mut log, draft)?;
+        let (QueueKey { topic, queue_id }, settling) = self.choose_queue(&mut log, draft)?;
         let message = Message { queue_id, sys_flag, properties: Properties(scratch), ..*sent };
         let (placed, end) = (log.append(&message, role, now_ms)?, log.end());
         drop(log);
@@ -132,9 +139,18 @@ impl Sends {
         } else {
             None
         };
+        let (message_type, delay_ms) = match role {
+            Role::Half { .. } => (MessageType::Transaction, 0),
+            Role::Timer { due_ms } => (MessageType::Delay, due_ms - now_ms),
+            Role::Queued if wishes.has_order_key => (MessageType::Fifo, 0),
+            Role::Queued => (MessageType::Normal, 0),
+        };
+        let (bytes, delay_seconds) = ((end - placed.position) as u32, (delay_ms / 1000) as u32);
         Ok(Receipt {
             queue_id,
             queue_offset: placed.queue_offset,
+            requester: wishes.requester.and_then(|id| str::from_utf8(id).ok()),
+            sent: Sent { topic, message_type, messages: 1, bytes, delay_seconds },
             unique_id: wishes.unique_id,
             due_ms,
             end,
@@ -175,7 +191,7 @@ impl Sends {
         require!(!items.is_empty(), IllegalMessage, "the batch is empty");
 
         let mut log = self.store.lock();
-        let (queue_id, settling) = self.choose_queue(&mut log, draft)?;
+        let (QueueKey { topic, queue_id }, settling) = self.choose_queue(&mut log, draft)?;
         let shared = Message {
             queue_id,
             sys_flag: sent.sys_flag & (sys_flag::COMPRESSION | sys_flag::MULTI_TAG),
@@ -187,17 +203,20 @@ impl Sends {
             properties: item.properties,
             ..shared
         });
-        let mut first_offset = None;
+        let mut first = None;
         log.append_batch(messages, now_ms, |placed| {
-            first_offset.get_or_insert(placed.queue_offset);
+            first.get_or_insert(placed);
             stored(placed.position);
         })?;
-        let queue_offset = first_offset.expect("the batch is not empty");
+        let Stored { position, queue_offset } = first.expect("the batch is not empty");
+        let (messages, bytes) = (items.len() as u32, (log.end() - position) as u32);
         Ok(Receipt {
             queue_id,
             queue_offset,
             unique_id: batch_wishes.unique_id,
             due_ms: None,
+            requester: None,
+            sent: Sent { topic, message_type: MessageType::Normal, messages, bytes, delay_seconds: 0 },
             end: log.end(),
             settling,
         })
@@ -208,7 +227,7 @@ impl Sends {
         let Message { topic, body, .. } = draft.message;
         let limit = self.config.message_bytes_max;
         require!(
-            self.config.permission & WRITE != 0,
+            self.settings.permission() & WRITE != 0,
             Forbidden,
             "this broker takes no sends: see brokerPermission"
         );
@@ -249,16 +268,17 @@ impl Sends {
 
     /// Creates the topic if need be, but not for a send that is then refused.
     #[inline]
-    fn choose_queue(&self, log: &mut Locked<'_>, draft: &Draft<'_>) -> Result<(u32, Option<Settling>)> {
+    fn choose_queue(&self, log: &mut Locked<'_>, draft: &Draft<'_>) -> Result<(QueueKey, Option<Settling>)> {
         let name = draft.message.topic;
         if let Some(topic) = log.topic(name) {
-            return Ok((queue_in(&topic.config, draft)?, None));
+            return Ok((topic.key(queue_in(&topic.config, draft)?), None));
         }
         let (template, queue_count) = draft.template;
         let config =
             self.topics.inherited_config(log, name, &String::from_utf8_lossy(template), queue_count)?;
         let queue_id = queue_in(&config, draft)?;
-        Ok((queue_id, Some(self.topics.create_for_send(log, name, config)?)))
+        let settling = self.topics.create_for_send(log, name, config)?;
+        Ok((topics::existing(log, name)?.key(queue_id), Some(settling)))
     }
 }
 

@@ -5,7 +5,6 @@
 
 use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use apogee_config::BrokerConfig;
@@ -17,6 +16,7 @@ use super::delay::Wishes;
 use super::is_id_of;
 use crate::clients::Clients;
 use crate::error::{Result, require};
+use crate::observe::Traffic;
 
 /// How long a transaction waits for any producer of its group to connect.
 const ORPHAN_WAIT: Duration = Duration::from_secs(72 * 3600);
@@ -38,18 +38,13 @@ pub(crate) struct Ending<'a> {
 }
 
 pub(crate) struct Transactions {
-    store: Arc<Store>,
-    config: Arc<BrokerConfig>,
-    clients: Arc<Clients>,
-    /// Decisions that went against an earlier one.
-    contradictions: AtomicU64,
+    pub(crate) store: Arc<Store>,
+    pub(crate) config: Arc<BrokerConfig>,
+    pub(crate) clients: Arc<Clients>,
+    pub(crate) traffic: Arc<Traffic>,
 }
 
 impl Transactions {
-    pub(crate) fn new(store: Arc<Store>, config: Arc<BrokerConfig>, clients: Arc<Clients>) -> Self {
-        Self { store, config, clients, contradictions: AtomicU64::new(0) }
-    }
-
     /// Applies a decision, unless there was one before. Gives the end of the log to wait for.
     pub(crate) fn end(&self, ending: &Ending<'_>, wait: Wait, scratch: &mut Vec<u8>) -> Result<Position> {
         let Ending { transaction, decision, .. } = *ending;
@@ -80,7 +75,9 @@ impl Transactions {
             drop(log);
             return self.compare_with_first_decision(ending, &half, wait);
         }
-        match log.topic_of_record(half.message.topic, transaction) {
+        let topic = log.topic_of_record(half.message.topic, transaction);
+        let topic_id = topic.map(|topic| topic.id);
+        match topic {
             Some(topic) if decision == Decision::Commit => {
                 let message =
                     Message { queue_id: topic.config.delivery_queue(half.message.queue_id), ..half.message };
@@ -88,7 +85,12 @@ impl Transactions {
             }
             _ => log.change(Change::RollBack { transaction }, now_ms)?,
         }
-        Ok(log.end())
+        let end = log.end();
+        drop(log);
+        if let Some((topic, open)) = topic_id.zip(open) {
+            self.traffic.decided(topic, decision == Decision::Commit, now_ms.saturating_sub(open.opened_ms));
+        }
+        Ok(end)
     }
 
     /// A committed message names its half message, so no table of past decisions is needed.
@@ -112,12 +114,11 @@ impl Transactions {
             Ok(ControlFlow::Continue(()))
         })?;
         if first != ending.decision && self.config.key_index {
-            let count = self.contradictions.fetch_add(1, Ordering::Relaxed) + 1;
+            self.traffic.counts().contradictions += 1;
             let outcome = if first == Decision::Commit { "committed" } else { "rolled back or given up" };
             let (id, group) = (id.escape_ascii(), ending.producer_group.escape_ascii());
             tracing::warn!(
-                "ignored a contrary decision of {group}: its message {id} in {topic} was already {outcome} \
-                 ({count} such decisions since the start)"
+                "ignored a contrary decision of {group}: its message {id} in {topic} was already {outcome}"
             );
         }
         Ok(self.store.visible())

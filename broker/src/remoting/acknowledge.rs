@@ -9,16 +9,20 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use apogee_message::Position;
-use apogee_remoting::code::response::{FLUSH_DISK_TIMEOUT, SERVICE_NOT_AVAILABLE};
+use apogee_remoting::code::response::{FLUSH_DISK_TIMEOUT, SERVICE_NOT_AVAILABLE, SUCCESS};
 use apogee_remoting::{Decoder, Head};
 use apogee_store::Store;
 use tokio::time::{Instant, Sleep};
+
+use super::session::exchange;
+use crate::observe::{Exchange, Tally};
 
 /// The replies to the requests of one read.
 struct Group {
     end: Position,
     reply_bytes: usize,
-    deadline: Instant,
+    request_count: usize,
+    arrived: Instant,
 }
 
 pub(super) struct Acknowledgements {
@@ -27,6 +31,9 @@ pub(super) struct Acknowledgements {
     /// The groups that are committed, oldest first, and how much of `replies` is theirs.
     groups: VecDeque<Group>,
     grouped_bytes: usize,
+    /// The requests that wait, and how many of them are in those groups.
+    requests: VecDeque<Exchange>,
+    grouped_count: usize,
     /// The end of what has been staged since the last commit.
     uncommitted: Option<Position>,
     timer: Pin<Box<Sleep>>,
@@ -40,6 +47,8 @@ impl Acknowledgements {
             replies: Vec::new(),
             groups: VecDeque::new(),
             grouped_bytes: 0,
+            requests: VecDeque::new(),
+            grouped_count: 0,
             uncommitted: None,
             timer,
         }
@@ -47,31 +56,43 @@ impl Acknowledgements {
 
     /// Gives the buffer for a reply that may leave once the log is visible up to `end`.
     #[inline]
-    pub(super) fn after(&mut self, end: Position) -> &mut Vec<u8> {
+    pub(super) fn after(&mut self, end: Position, request: &Head) -> &mut Vec<u8> {
+        self.requests.push_back(exchange(request, SUCCESS));
         self.uncommitted = self.uncommitted.max(Some(end));
         &mut self.replies
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.groups.is_empty() && self.uncommitted.is_none()
+    /// How many requests wait.
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.requests.len()
     }
 
     /// Commits what is new, and moves the replies whose wait is over to `out`.
-    pub(super) fn progress(&mut self, store: &Store, cx: &mut Context<'_>, out: &mut Vec<u8>) {
+    pub(super) fn progress(
+        &mut self,
+        store: &Store,
+        arrived: Option<Instant>,
+        tally: &mut Tally,
+        cx: &mut Context<'_>,
+        out: &mut Vec<u8>,
+    ) {
         if let Some(end) = self.uncommitted.take() {
             if end > store.visible() {
                 store.commit();
             }
             let reply_bytes = self.replies.len() - self.grouped_bytes;
-            self.groups.push_back(Group { end, reply_bytes, deadline: Instant::now() + self.timeout });
-            self.grouped_bytes += reply_bytes;
+            let (request_count, arrived) =
+                (self.requests.len() - self.grouped_count, arrived.unwrap_or_else(Instant::now));
+            self.groups.push_back(Group { end, reply_bytes, request_count, arrived });
+            (self.grouped_bytes, self.grouped_count) = (self.replies.len(), self.requests.len());
         }
         let mut released = 0;
-        while let Some(&Group { end, reply_bytes, deadline }) = self.groups.front() {
+        while let Some(&Group { end, reply_bytes, request_count, arrived }) = self.groups.front() {
             let failure = match store.poll_visible(end, cx) {
                 Poll::Ready(Ok(())) => None,
                 Poll::Ready(Err(error)) => Some((SERVICE_NOT_AVAILABLE, error.to_string())),
-                Poll::Pending if self.has_passed(deadline, cx) => {
+                Poll::Pending if self.has_passed(arrived + self.timeout, cx) => {
                     tracing::warn!("the disk has kept a producer waiting for {:?}", self.timeout);
                     Some((
                         FLUSH_DISK_TIMEOUT,
@@ -80,6 +101,12 @@ impl Acknowledgements {
                 }
                 Poll::Pending => break,
             };
+            let (response_code, latency) =
+                (failure.as_ref().map_or(SUCCESS, |(code, _)| *code), arrived.elapsed());
+            for request in self.requests.drain(..request_count) {
+                tally.answered(Exchange { response_code, ..request }, 1, latency);
+            }
+            self.grouped_count -= request_count;
             let replies = &mut self.replies[released..][..reply_bytes];
             match failure {
                 None => out.extend_from_slice(replies),
@@ -106,6 +133,7 @@ impl Acknowledgements {
     pub(super) fn release_spare_memory(&mut self) {
         self.replies.shrink_to_fit();
         self.groups.shrink_to_fit();
+        self.requests.shrink_to_fit();
     }
 }
 

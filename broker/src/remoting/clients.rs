@@ -3,21 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogee_remoting::{Frame, Language, Refusal, bodies, headers};
+use apogee_remoting::{Frame, Language, bodies, headers};
 use futures_util::future::try_join_all;
 
 use super::json;
 use super::session::{Session, bare_success};
-use crate::clients::{self, Heartbeat, Membership, Subscription};
+use crate::clients::{self, Heartbeat, Membership, Start, Subscription};
 use crate::consume::Filter;
-use crate::error::BrokerError;
+use crate::error::{BrokerError, Result};
 
 /// The Java client learns a new retry topic's route during one rebalance and uses it in the next.
 const SECOND_NOTICE_DELAY: Duration = Duration::from_secs(1);
 
 impl Session {
     /// The reply does not offer the second version of heartbeats, so clients keep sending them in full.
-    pub(super) fn heartbeat(&mut self, request: &Frame<'_>) -> Result<(), Refusal> {
+    pub(super) fn heartbeat(&mut self, request: &Frame<'_>) -> Result<()> {
         let body: bodies::Heartbeat = serde_json::from_slice(&request.body)?;
         clients::check_id(&body.client_id)?;
         // A group that is refused must not take the client's other groups with it.
@@ -37,7 +37,8 @@ impl Session {
         }
         let producer_groups = body.producers.into_iter().map(|producer| producer.group.into()).collect();
         let heartbeat = Heartbeat { client_id: body.client_id.into(), producer_groups, memberships };
-        self.broker.clients.heartbeat(self.peer.id(), &self.link, heartbeat);
+        let link = self.link(request);
+        self.broker.clients.heartbeat(self.peer.id(), &link, heartbeat);
 
         let (clients, reply_to) = (self.broker.clients.clone(), request.reply_to());
         self.later(request, async move {
@@ -50,7 +51,7 @@ impl Session {
                     }
                 });
             }
-            refusal.map_or_else(|| Ok(bare_success(reply_to)), |error| Err(error.into()))
+            refusal.map_or_else(|| Ok(bare_success(reply_to)), |error| Err(error))
         })
     }
 
@@ -70,31 +71,36 @@ impl Session {
             self.broker.store.lock().group(&consumer.group).is_none_or(|group| group.config.notify_members);
         Membership {
             is_broadcasting: consumer.is_broadcasting(),
-            starts_at_a_time: consumer.is_push() && consumer.starts_at_a_time(),
+            is_push: consumer.is_push(),
+            start: match (consumer.starts_at_a_time(), consumer.starts_at_first()) {
+                (true, _) => Start::Time,
+                (_, true) => Start::First,
+                _ => Start::Last,
+            },
             wants_notices,
             subscriptions: consumer.subscriptions.iter().map(subscription).collect(),
         }
     }
 
-    pub(super) fn unregister(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    pub(super) fn unregister(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<()> {
         let header: headers::UnregisterClient<'_> = request.header()?;
         self.broker.clients.unregister(self.peer.id(), header.producer_group, header.consumer_group);
         request.reply_to().succeed(out, &(), &[]);
         Ok(())
     }
 
-    pub(super) fn list_members(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    pub(super) fn list_members(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<()> {
         let headers::Group { group } = request.header()?;
         let client_ids = self.broker.clients.member_ids(group);
         if client_ids.is_empty() {
-            return Err(BrokerError::Offline(format!("no member of the group {group} is online")).into());
+            return Err(BrokerError::Offline(format!("no member of the group {group} is online")));
         }
         request.reply_to().succeed(out, &(), &json(&bodies::MemberList { client_ids }));
         Ok(())
     }
 
     /// Lets a consumer's start fail on a filter that cannot work.
-    pub(super) fn check_filter(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    pub(super) fn check_filter(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<()> {
         let bodies::CheckSubscription { subscription } = serde_json::from_slice(&request.body)?;
         let expression = subscription.expression.unwrap_or_default();
         Filter::parse(subscription.expression_type.as_deref(), &expression, self.broker.config.sql_filters)

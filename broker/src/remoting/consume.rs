@@ -6,20 +6,20 @@ use std::time::Duration;
 use apogee_remoting::bodies::{LockQueues, LockedQueues};
 use apogee_remoting::code::response::*;
 use apogee_remoting::headers::{self, pull_flag};
-use apogee_remoting::{Frame, Refusal, ReplyTo};
+use apogee_remoting::{Frame, ReplyTo};
 use apogee_store::Wait;
 
 use super::json;
 use super::session::{Session, frame};
 use crate::consume::{Filter, Outcome, Pull, Pulled};
-use crate::error::BrokerError;
+use crate::error::{BrokerError, Result};
 
 /// The size of a reply when the pull names none.
 const DEFAULT_PULL_BYTES: usize = 256 << 10;
 const RECENT_FILTERS_MAX: usize = 16;
 
 impl Session {
-    pub(super) fn pull(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    pub(super) fn pull(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<()> {
         let header: headers::Pull<'_> = request.header()?;
         let has = |flag: i32| header.sys_flag & flag != 0;
         if has(pull_flag::CLASS_FILTER) {
@@ -52,7 +52,7 @@ impl Session {
                 write_pulled(reply_to, &pulled, &self.scratch, out);
                 return Ok(());
             }
-            Err(error) if !error.is_cold() => return Err(error.into()),
+            Err(error) if !error.is_cold() => return Err(error),
             first => first.ok(),
         };
         let (broker, pull, closing) = (self.broker.clone(), pull.to_owned(), self.closing.clone());
@@ -75,7 +75,7 @@ impl Session {
     }
 
     /// Most clients read any failure here as "no offset" and skip their backlog, so nothing else can go wrong.
-    pub(super) fn query_offset(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    pub(super) fn query_offset(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<()> {
         let headers::QueryOffset { group, topic, queue_id, zero_if_not_found } = request.header()?;
         let offset = match zero_if_not_found {
             Some(false) => self.broker.offsets.stored(group, topic, queue_id),
@@ -87,17 +87,17 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn commit_offset(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    pub(super) fn commit_offset(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<()> {
         let headers::CommitOffset { group, topic, queue_id, offset } = request.header()?;
         let offset = offset
             .try_into()
-            .map_err(|_| Refusal::invalid(format_args!("the offset {offset} is negative")))?;
+            .map_err(|_| BrokerError::Invalid(format!("the offset {offset} is negative")))?;
         self.broker.offsets.commit(group, topic, queue_id, offset)?;
         request.reply_to().succeed(out, &(), &[]);
         Ok(())
     }
 
-    pub(super) fn lock_queues(&mut self, request: &Frame<'_>) -> Result<(), Refusal> {
+    pub(super) fn lock_queues(&mut self, request: &Frame<'_>) -> Result<()> {
         let mut wanted: LockQueues = serde_json::from_slice(&request.body)?;
         let (held, logged) =
             self.broker.leases.lock(&wanted.group, &wanted.client_id, &queues_of(&wanted))?;
@@ -107,12 +107,12 @@ impl Session {
             frame(|out| request.reply_to().succeed(out, &(), &json(&LockedQueues { queues: wanted.queues })));
         let store = self.broker.store.clone();
         self.later(request, async move {
-            store.sync_until(logged).await.map_err(BrokerError::from)?;
+            store.sync_until(logged).await?;
             Ok(reply)
         })
     }
 
-    pub(super) fn unlock_queues(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    pub(super) fn unlock_queues(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<()> {
         let given_up: LockQueues = serde_json::from_slice(&request.body)?;
         self.broker.leases.unlock(&given_up.group, &given_up.client_id, &queues_of(&given_up))?;
         request.reply_to().succeed(out, &(), &[]);

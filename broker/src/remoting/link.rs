@@ -1,5 +1,6 @@
 //! The broker's own requests to a client.
 
+use std::any::Any;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +8,9 @@ use std::time::Duration;
 use apogee_config::BrokerConfig;
 use apogee_message::names::TEMPLATE_TOPIC;
 use apogee_message::{OffsetId, Record, properties};
+use apogee_remoting::bodies::{MessageQueue, QueueOffset, QueueOffsetList, QueueOffsets, fastjson};
 use apogee_remoting::code::request::*;
-use apogee_remoting::{CallError, Peer, headers};
+use apogee_remoting::{Frame, Language, Peer, WriteFields, headers};
 use futures_util::future::BoxFuture;
 
 use crate::clients::Link;
@@ -17,14 +19,42 @@ use crate::error::{BrokerError, Result};
 /// Some clients never answer a request that they do not know.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
+#[derive(Clone)]
 pub(super) struct RemotingLink {
     pub(super) peer: Peer,
     pub(super) config: Arc<BrokerConfig>,
+    pub(super) language: Language,
+    pub(super) version: i32,
+}
+
+impl RemotingLink {
+    /// The link, if its client speaks Remoting.
+    pub(super) fn of(link: &dyn Link) -> Option<&Self> {
+        (link as &dyn Any).downcast_ref()
+    }
+
+    pub(super) fn call(
+        &self,
+        code: i32,
+        fields: &dyn WriteFields,
+        body: &[u8],
+    ) -> impl Future<Output = Result<Frame<'static>>> + use<> {
+        let response = self.peer.call(code, fields, body, CALL_TIMEOUT);
+        async move {
+            response
+                .await
+                .map_err(|error| BrokerError::NoAnswer(format!("the client gave no answer: {error}")))
+        }
+    }
 }
 
 impl Link for RemotingLink {
     fn address(&self) -> SocketAddr {
         self.peer.remote_addr()
+    }
+
+    fn library(&self) -> (&'static str, i32) {
+        (self.language.name(), self.version)
     }
 
     fn is_responsive(&self) -> bool {
@@ -35,6 +65,29 @@ impl Link for RemotingLink {
         if self.is_responsive() {
             self.peer.notify(NOTIFY_CONSUMER_IDS_CHANGED, &headers::Group { group }, &[]);
         }
+    }
+
+    fn reset_offsets(&self, group: &str, topic: &str, offsets: &[(u32, u64)]) {
+        let offsets = offsets.iter().map(|&(queue_id, offset)| {
+            (
+                MessageQueue {
+                    broker_name: self.config.broker_name.clone(),
+                    queue_id,
+                    topic: topic.to_owned(),
+                },
+                offset as i64,
+            )
+        });
+        // Given the other form, a client silently keeps its offsets.
+        let body = if self.language == Language::CPP {
+            super::json(&QueueOffsetList {
+                offsets: offsets.map(|(queue, offset)| QueueOffset { queue, offset }).collect(),
+            })
+        } else {
+            fastjson::to_vec(&QueueOffsets { offsets: offsets.collect() }, fastjson::Keys::Objects)
+        };
+        let header = headers::ResetOffset { topic, group, force: true, ..Default::default() };
+        self.peer.notify(RESET_CONSUMER_CLIENT_OFFSET, &header, &body);
     }
 
     fn check_transaction(&self, Record { message, placement }: &Record<'_>) {
@@ -72,15 +125,9 @@ impl Link for RemotingLink {
             store_host: &placement.store_host.to_string(),
             store_ms: placement.store_ms,
         };
-        let (response, address) = (
-            self.peer.call(PUSH_REPLY_MESSAGE_TO_CLIENT, &header, message.body, CALL_TIMEOUT),
-            self.address(),
-        );
-        Box::pin(async move {
-            let taken = response.await.and_then(|response| response.success().map_err(CallError::from));
-            taken.map(drop).map_err(|error| {
-                BrokerError::Offline(format!("the requester at {address} did not take the reply: {error}"))
-            })
-        })
+        let response = self.call(PUSH_REPLY_MESSAGE_TO_CLIENT, &header, message.body);
+        let refused =
+            |refusal| BrokerError::Offline(format!("the requester did not take the reply: {refusal}"));
+        Box::pin(async move { response.await?.success().map(drop).map_err(refused) })
     }
 }

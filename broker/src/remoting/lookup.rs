@@ -2,14 +2,14 @@
 
 use apogee_message::Position;
 use apogee_remoting::code::request::GET_MIN_OFFSET;
-use apogee_remoting::{Frame, Refusal, headers};
+use apogee_remoting::{Frame, headers};
 use apogee_store::{Queue, QueueKey, Wait, now_ms};
 
-use super::session::{DiskRefusal, Session};
-use crate::error::{BrokerError, require};
+use super::session::Session;
+use crate::error::{BrokerError, Result, require};
 use crate::{Broker, topics};
 
-fn queue(broker: &Broker, name: &str, queue_id: u32) -> Result<(QueueKey, Queue), BrokerError> {
+fn queue(broker: &Broker, name: &str, queue_id: u32) -> Result<(QueueKey, Queue)> {
     let log = broker.store.lock();
     let topic = topics::existing(&log, name)?;
     require!(queue_id < topic.config.queue_count(), Invalid, "the topic {name} has no queue {queue_id}");
@@ -17,7 +17,7 @@ fn queue(broker: &Broker, name: &str, queue_id: u32) -> Result<(QueueKey, Queue)
 }
 
 impl Session {
-    pub(super) fn queue_bound(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    pub(super) fn queue_bound(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<()> {
         let headers::Queue { topic, queue_id } = request.header()?;
         let (_, queue) = queue(&self.broker, topic, queue_id)?;
         let offset = if request.head.code == GET_MIN_OFFSET { queue.min_offset } else { queue.max_offset };
@@ -32,7 +32,7 @@ pub(super) fn offset_at_time(
     request: &Frame<'_>,
     wait: Wait,
     out: &mut Vec<u8>,
-) -> Result<Option<Position>, DiskRefusal> {
+) -> Result<Option<Position>> {
     let headers::SearchOffset { topic, queue_id, time_ms, boundary } = request.header()?;
     let ((key, queue), time_ms) = (queue(broker, topic, queue_id)?, time_ms.max(0) as u64);
     let offset = if boundary.is_some_and(|boundary| boundary.eq_ignore_ascii_case("UPPER")) {
@@ -50,7 +50,7 @@ pub(super) fn earliest_store_time(
     request: &Frame<'_>,
     wait: Wait,
     out: &mut Vec<u8>,
-) -> Result<Option<Position>, DiskRefusal> {
+) -> Result<Option<Position>> {
     let headers::Queue { topic, queue_id } = request.header()?;
     let (key, queue) = queue(broker, topic, queue_id)?;
     let time_ms = if queue.min_offset < queue.max_offset {
@@ -65,22 +65,19 @@ pub(super) fn earliest_store_time(
 pub(super) fn by_key(
     broker: &Broker,
     request: &Frame<'_>,
-    wait: Wait,
+    _: Wait,
     out: &mut Vec<u8>,
-) -> Result<Option<Position>, DiskRefusal> {
+) -> Result<Option<Position>> {
     let query: headers::QueryMessage<'_> = request.header()?;
     let only_unique_id = match query.index_type {
         None | Some("K") => query.by_unique_id == Some(true),
         Some("U") => true,
         Some(_) => {
-            return Err(
-                BrokerError::Unsupported("messages are indexed by key and id, not by tag".to_owned()).into()
-            );
+            return Err(BrokerError::Unsupported(
+                "messages are indexed by key and id, not by tag".to_owned(),
+            ));
         }
     };
-    if wait == Wait::Never {
-        return Err(DiskRefusal::Cold);
-    }
     // For an id, old Java clients guess the start from their own time zone and month, and miss the message.
     let begin_ms = if only_unique_id { 0 } else { query.begin_ms.max(0) as u64 };
     let reply = headers::QueryMessageReply {
@@ -99,7 +96,7 @@ pub(super) fn by_position(
     request: &Frame<'_>,
     wait: Wait,
     out: &mut Vec<u8>,
-) -> Result<Option<Position>, DiskRefusal> {
+) -> Result<Option<Position>> {
     let headers::ViewMessage { position, topic } = request.header()?;
     request.reply_to().succeed(out, &(), &broker.lookup.by_position(Position(position), topic, wait)?);
     Ok(None)

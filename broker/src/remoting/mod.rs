@@ -10,21 +10,23 @@ mod produce;
 mod refusal;
 mod session;
 
+use apogee_remoting::Frame;
 use apogee_remoting::code::request::*;
-use apogee_remoting::{Frame, Refusal};
 
 pub(crate) use session::Session;
 
+use crate::error::Result;
+
 impl Session {
-    fn dispatch(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    fn dispatch(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<()> {
         match request.head.code {
             SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE => self.send(request),
             SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => self.send_reply(request),
             CONSUMER_SEND_MSG_BACK => self.with_disk(request, out, produce::send_back),
             END_TRANSACTION => self.with_disk(request, out, produce::end_transaction),
-            RECALL_MESSAGE => self.with_disk(request, out, produce::recall),
+            RECALL_MESSAGE => self.on_disk_pool(request, produce::recall),
 
-            PULL_MESSAGE | LITE_PULL_MESSAGE => self.pull(request, out),
+            code if is_pull(code) => self.pull(request, out),
             QUERY_CONSUMER_OFFSET => self.query_offset(request, out),
             UPDATE_CONSUMER_OFFSET => self.commit_offset(request, out),
             LOCK_BATCH_MQ => self.lock_queues(request),
@@ -38,17 +40,16 @@ impl Session {
             GET_MIN_OFFSET | GET_MAX_OFFSET => self.queue_bound(request, out),
             SEARCH_OFFSET_BY_TIMESTAMP => self.with_disk(request, out, lookup::offset_at_time),
             GET_EARLIEST_MSG_STORETIME => self.with_disk(request, out, lookup::earliest_store_time),
-            QUERY_MESSAGE => self.with_disk(request, out, lookup::by_key),
+            QUERY_MESSAGE => self.on_disk_pool(request, lookup::by_key),
             VIEW_MESSAGE_BY_ID => self.with_disk(request, out, lookup::by_position),
 
-            UPDATE_AND_CREATE_TOPIC => self.set_topic(request),
-            DELETE_TOPIC_IN_BROKER => self.delete_topic(request),
-            UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => self.set_group(request),
-            DELETE_SUBSCRIPTIONGROUP => self.delete_group(request),
-
-            code => Err(Refusal::unsupported(code)),
+            _ => self.administer(request),
         }
     }
+}
+
+fn is_pull(request_code: i32) -> bool {
+    matches!(request_code, PULL_MESSAGE | LITE_PULL_MESSAGE)
 }
 
 fn json(body: &impl serde::Serialize) -> Vec<u8> {

@@ -3,24 +3,28 @@
 use apogee_message::names::TEMPLATE_TOPIC;
 use apogee_message::{Message, OffsetId, Placement, Position, Properties, Record, properties, sys_flag};
 use apogee_remoting::code::request::SEND_BATCH_MESSAGE;
-use apogee_remoting::{Frame, Refusal, ReplyTo, headers};
+use apogee_remoting::{Frame, ReplyTo, headers};
 use apogee_store::{Wait, now_ms};
 
-use super::session::{DiskRefusal, Session, frame};
+use super::session::{Session, frame};
 use crate::Broker;
-use crate::error::BrokerError;
+use crate::error::{BrokerError, Result};
 use crate::produce::{Decision, Draft, Ending, RecallHandle, Receipt, SendBack};
 use crate::topics::Settling;
 
 impl Session {
-    pub(super) fn send(&mut self, request: &Frame<'_>) -> Result<(), Refusal> {
+    pub(super) fn send(&mut self, request: &Frame<'_>) -> Result<()> {
         let header: headers::Send<'_> = request.header()?;
         // C++ sends a batch under the code of a single message.
         let is_batch = header.batch == Some(true) || request.head.code == SEND_BATCH_MESSAGE;
         let mut receipt = self.stage(&self.draft(&header, &request.body), is_batch)?;
+        if let Some(client_id) = receipt.requester {
+            let link = self.link(request);
+            self.broker.clients.note_requester(self.peer.id(), client_id, link);
+        }
         match receipt.settling.take() {
             None => {
-                let out = self.acknowledgements.after(receipt.end);
+                let out = self.acknowledgements.after(receipt.end, &request.head);
                 write_receipt(
                     &self.broker,
                     request.reply_to(),
@@ -36,12 +40,12 @@ impl Session {
     }
 
     /// Stores a consumer's reply and hands it to the producer that is waiting for it.
-    pub(super) fn send_reply(&mut self, request: &Frame<'_>) -> Result<(), Refusal> {
+    pub(super) fn send_reply(&mut self, request: &Frame<'_>) -> Result<()> {
         let header: headers::Send<'_> = request.header()?;
         let draft = self.draft(&header, &request.body);
         let client_id = draft.message.properties.text(properties::REPLY_TO_CLIENT);
-        let client_id =
-            client_id.ok_or_else(|| Refusal::invalid("a reply needs the property REPLY_TO_CLIENT"))?;
+        let client_id = client_id
+            .ok_or_else(|| BrokerError::Invalid("a reply needs the property REPLY_TO_CLIENT".to_owned()))?;
         let requester =
             self.broker.clients.link_of(client_id).filter(|link| link.is_responsive()).ok_or_else(|| {
                 BrokerError::Offline(format!(
@@ -95,7 +99,7 @@ impl Session {
 
     /// Stages a message or a batch, and leaves its ids in `offset_ids`.
     #[inline]
-    fn stage<'a>(&mut self, draft: &Draft<'a>, is_batch: bool) -> Result<Receipt<'a>, BrokerError> {
+    fn stage<'a>(&mut self, draft: &Draft<'a>, is_batch: bool) -> Result<Receipt<'a>> {
         if self.broker.is_stopping() {
             return Err(BrokerError::Unavailable("the broker is stopping".to_owned()));
         }
@@ -106,11 +110,13 @@ impl Session {
             ids.extend((!ids.is_empty()).then_some(b','));
             OffsetId { store_host, position }.write(ids);
         };
-        if is_batch {
+        let receipt = if is_batch {
             self.broker.sends.send_batch(draft, stored)
         } else {
             self.broker.sends.send(draft, &mut self.scratch, stored)
-        }
+        }?;
+        self.tally.sent(receipt.sent);
+        Ok(receipt)
     }
 
     /// Acknowledges a send that waits for something besides the log.
@@ -120,13 +126,13 @@ impl Session {
         topic: &str,
         receipt: &Receipt<'_>,
         other: Settling,
-    ) -> Result<(), Refusal> {
+    ) -> Result<()> {
         let reply = frame(|out| {
             write_receipt(&self.broker, request.reply_to(), topic, receipt, &self.offset_ids, out)
         });
         let (store, end) = (self.broker.store.clone(), receipt.end);
         self.later(request, async move {
-            store.commit_until(end).await.map_err(BrokerError::from)?;
+            store.commit_until(end).await?;
             other.await?;
             Ok(reply)
         })
@@ -164,7 +170,7 @@ pub(super) fn send_back(
     request: &Frame<'_>,
     wait: Wait,
     out: &mut Vec<u8>,
-) -> Result<Option<Position>, DiskRefusal> {
+) -> Result<Option<Position>> {
     let headers::SendBack { position, group, delay_level, message_id, reconsume_count_max, .. } =
         request.header()?;
     let send_back =
@@ -179,14 +185,14 @@ pub(super) fn end_transaction(
     request: &Frame<'_>,
     wait: Wait,
     out: &mut Vec<u8>,
-) -> Result<Option<Position>, DiskRefusal> {
+) -> Result<Option<Position>> {
     let headers::EndTransaction { producer_group, position, decision, message_id } = request.header()?;
     let decision = match decision {
         sys_flag::COMMITTED => Some(Decision::Commit),
         sys_flag::ROLLED_BACK => Some(Decision::RollBack),
         0 => None,
         other => {
-            return Err(BrokerError::Invalid(format!("{other} is not a decision on a transaction")).into());
+            return Err(BrokerError::Invalid(format!("{other} is not a decision on a transaction")));
         }
     };
     let ending = decision.map(|decision| Ending {
@@ -204,19 +210,17 @@ pub(super) fn end_transaction(
 pub(super) fn recall(
     broker: &Broker,
     request: &Frame<'_>,
-    wait: Wait,
+    _: Wait,
     out: &mut Vec<u8>,
-) -> Result<Option<Position>, DiskRefusal> {
+) -> Result<Option<Position>> {
     let header: headers::Recall<'_> = request.header()?;
-    if wait == Wait::Never {
-        return Err(DiskRefusal::Cold);
-    }
     let mut decoded = Vec::new();
     let handle = RecallHandle::decode(header.handle, &mut decoded)?;
     if handle.topic != header.topic {
-        return Err(
-            BrokerError::Invalid(format!("the recall handle is for the topic {}", handle.topic)).into()
-        );
+        return Err(BrokerError::NotRecallable(format!(
+            "the recall handle is for the topic {}",
+            handle.topic
+        )));
     }
     handle.recall(&broker.store, &broker.config)?;
     request.reply_to().succeed(out, &headers::RecallReply { message_id: handle.unique_id }, &[]);

@@ -4,19 +4,23 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use apogee_message::Position;
-use apogee_remoting::{Frame, Peer, Refusal, ReplyTo, Service};
-use apogee_store::{StoreError, Wait};
-use futures_util::StreamExt;
+use apogee_remoting::code::response::SUCCESS;
+use apogee_remoting::{Frame, Head, Peer, Refusal, ReplyTo, Service};
+use apogee_store::Wait;
 use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::acknowledge::Acknowledgements;
 use super::link::RemotingLink;
+use super::refusal::refusal_of;
 use crate::Broker;
 use crate::clients::Link;
 use crate::consume::Filter;
-use crate::error::BrokerError;
+use crate::error::Result;
+use crate::observe::{Exchange, Tally};
 use crate::topics::Settling;
 
 /// Nothing more is read from a connection while its unfinished requests hold this much memory.
@@ -28,40 +32,22 @@ const GATHER_BYTES: usize = 64 << 10;
 
 /// Serves a request that may have to read from the disk, by writing a successful reply. If it appended to the log,
 /// it gives the position that the reply must wait for.
-pub(super) type DiskHandler =
-    fn(&Broker, &Frame<'_>, Wait, &mut Vec<u8>) -> Result<Option<Position>, DiskRefusal>;
+pub(super) type DiskHandler = fn(&Broker, &Frame<'_>, Wait, &mut Vec<u8>) -> Result<Option<Position>>;
 
-pub(super) enum DiskRefusal {
-    /// Nothing was done. The handler must run again where it may wait.
-    Cold,
-    Refused(Refusal),
-}
-
-impl From<BrokerError> for DiskRefusal {
-    fn from(error: BrokerError) -> Self {
-        if error.is_cold() { Self::Cold } else { Self::Refused(error.into()) }
-    }
-}
-
-impl From<StoreError> for DiskRefusal {
-    fn from(error: StoreError) -> Self {
-        BrokerError::from(error).into()
-    }
-}
-
-impl From<apogee_remoting::FieldError> for DiskRefusal {
-    fn from(error: apogee_remoting::FieldError) -> Self {
-        Self::Refused(error.into())
-    }
+/// A request that is still being served.
+struct Unfinished {
+    head: Head,
+    reply_to: ReplyTo,
+    arrived: Instant,
+    counted_bytes: usize,
 }
 
 pub(crate) struct Session {
     pub(super) broker: Arc<Broker>,
     pub(super) peer: Peer,
-    pub(super) link: Arc<dyn Link>,
+    link: Option<Arc<dyn Link>>,
     pub(super) acknowledgements: Acknowledgements,
-    /// The requests that are still being served. Each gives its reply and the memory it was counted as.
-    unfinished: FuturesUnordered<BoxFuture<'static, (Vec<u8>, usize)>>,
+    unfinished: FuturesUnordered<BoxFuture<'static, (Unfinished, Result<Vec<u8>>)>>,
     unfinished_bytes: usize,
     /// Ends the held pulls.
     pub(super) closing: CancellationToken,
@@ -69,6 +55,10 @@ pub(crate) struct Session {
     pub(super) has_sent: bool,
     /// The filters that recent pulls carried, so that they are not parsed for each.
     pub(super) recent_filters: Vec<Arc<Filter>>,
+    pub(super) tally: Tally,
+    /// When the requests of the present read arrived, and those of them that were answered at once.
+    arrived: Option<Instant>,
+    answered: Vec<Exchange>,
     /// Buffers that every request reuses.
     pub(super) scratch: Vec<u8>,
     pub(super) offset_ids: Vec<u8>,
@@ -77,31 +67,45 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) fn new(broker: Arc<Broker>, peer: Peer) -> Self {
         Self {
-            link: Arc::new(RemotingLink { peer: peer.clone(), config: broker.config.clone() }),
             acknowledgements: Acknowledgements::new(broker.config.sync_flush_timeout),
             broker,
             peer,
+            link: None,
             unfinished: FuturesUnordered::new(),
             unfinished_bytes: 0,
             closing: CancellationToken::new(),
             has_sent: false,
             recent_filters: Vec::new(),
+            tally: Tally::default(),
+            arrived: None,
+            answered: Vec::new(),
             scratch: Vec::new(),
             offset_ids: Vec::new(),
         }
+    }
+
+    /// The way back to this client, whose library is the one that sent `request`.
+    pub(super) fn link(&mut self, request: &Frame<'_>) -> Arc<dyn Link> {
+        let (peer, config, Head { language, version, .. }) = (&self.peer, &self.broker.config, request.head);
+        let link =
+            || Arc::new(RemotingLink { peer: peer.clone(), config: config.clone(), language, version }) as _;
+        self.link.get_or_insert_with(link).clone()
     }
 
     /// Answers with the frame that `reply` gives, while other requests go on. It is dropped if the connection breaks.
     pub(super) fn later(
         &mut self,
         request: &Frame<'_>,
-        reply: impl Future<Output = Result<Vec<u8>, Refusal>> + Send + 'static,
-    ) -> Result<(), Refusal> {
-        let (reply_to, bytes) = (request.reply_to(), UNFINISHED_REQUEST_BYTES + request.size());
-        self.unfinished_bytes += bytes;
-        self.unfinished.push(Box::pin(futures_util::FutureExt::map(reply, move |reply| {
-            (reply.unwrap_or_else(|refusal| frame(|out| reply_to.refuse(out, &refusal))), bytes)
-        })));
+        reply: impl Future<Output = Result<Vec<u8>>> + Send + 'static,
+    ) -> Result<()> {
+        let unfinished = Unfinished {
+            head: request.head,
+            reply_to: request.reply_to(),
+            arrived: self.arrived.unwrap_or_else(Instant::now),
+            counted_bytes: UNFINISHED_REQUEST_BYTES + request.size(),
+        };
+        self.unfinished_bytes += unfinished.counted_bytes;
+        self.unfinished.push(Box::pin(reply.map(|reply| (unfinished, reply))));
         Ok(())
     }
 
@@ -110,9 +114,9 @@ impl Session {
         &mut self,
         request: &Frame<'_>,
         changes: impl IntoIterator<Item = Settling>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<()> {
         let (settled, reply_to) = (try_join_all(changes), request.reply_to());
-        self.later(request, async move { Ok(settled.await.map(|_| bare_success(reply_to))?) })
+        self.later(request, async move { settled.await.map(|_| bare_success(reply_to)) })
     }
 
     /// Runs `handler` here if what it needs is in memory, and otherwise on the disk pool.
@@ -121,36 +125,49 @@ impl Session {
         request: &Frame<'_>,
         out: &mut Vec<u8>,
         handler: DiskHandler,
-    ) -> Result<(), Refusal> {
+    ) -> Result<()> {
         self.scratch.clear();
         match handler(&self.broker, request, Wait::Never, &mut self.scratch) {
             Ok(None) => out.extend_from_slice(&self.scratch),
             Ok(Some(end)) => {
                 self.has_sent = true;
-                self.acknowledgements.after(end).extend_from_slice(&self.scratch);
+                self.acknowledgements.after(end, &request.head).extend_from_slice(&self.scratch);
             }
-            Err(DiskRefusal::Refused(refusal)) => return Err(refusal),
-            Err(DiskRefusal::Cold) => {
-                let (broker, owned) = (self.broker.clone(), request.clone().into_owned());
-                let (store, mut reply) = (broker.store.clone(), Vec::new());
-                let work = self
-                    .broker
-                    .disk_pool
-                    .run(move || (handler(&broker, &owned, Wait::IfNeeded, &mut reply), reply));
-                return self.later(request, async move {
-                    match work.await {
-                        (Ok(end), reply) => {
-                            store.commit_until(end.unwrap_or_default()).await.map_err(BrokerError::from)?;
-                            Ok(reply)
-                        }
-                        (Err(DiskRefusal::Refused(refusal)), _) => Err(refusal),
-                        (Err(DiskRefusal::Cold), _) => Err(BrokerError::from(StoreError::Cold).into()),
-                    }
-                });
-            }
+            Err(error) if error.is_cold() => return self.on_disk_pool(request, handler),
+            Err(error) => return Err(error),
         }
         Ok(())
     }
+
+    pub(super) fn on_disk_pool(&mut self, request: &Frame<'_>, handler: DiskHandler) -> Result<()> {
+        let (broker, owned) = (self.broker.clone(), request.clone().into_owned());
+        let (store, mut reply) = (broker.store.clone(), Vec::new());
+        let work = self
+            .broker
+            .disk_pool
+            .run(move || handler(&broker, &owned, Wait::IfNeeded, &mut reply).map(|end| (end, reply)));
+        self.later(request, async move {
+            let (end, reply) = work.await?;
+            store.commit_until(end.unwrap_or_default()).await?;
+            Ok(reply)
+        })
+    }
+
+    fn finish(&mut self, request: Unfinished, reply: Result<Vec<u8>>, out: &mut Vec<u8>) {
+        self.unfinished_bytes -= request.counted_bytes;
+        let start = out.len();
+        match reply {
+            Ok(reply) => out.extend_from_slice(&reply),
+            Err(error) => request.reply_to.refuse(out, &refusal_of(error, &self.broker.traffic)),
+        }
+        let exchange = exchange(&request.head, Head::code_of(&out[start..]).unwrap_or(SUCCESS));
+        let was_held = super::is_pull(request.head.code);
+        self.tally.answered(Exchange { was_held, ..exchange }, 1, request.arrived.elapsed());
+    }
+}
+
+pub(super) fn exchange(request: &Head, response_code: i32) -> Exchange {
+    Exchange { request_code: request.code, response_code, is_one_way: request.is_one_way(), was_held: false }
 }
 
 /// The frame that `write` makes.
@@ -167,23 +184,44 @@ pub(super) fn bare_success(reply_to: ReplyTo) -> Vec<u8> {
 impl Service for Session {
     #[inline]
     fn serve(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
-        self.dispatch(request, out)
+        self.arrived.get_or_insert_with(Instant::now);
+        let (start, waiting) = (out.len(), self.unfinished.len() + self.acknowledgements.len());
+        if let Err(error) = self.dispatch(request, out) {
+            let refusal = refusal_of(error, &self.broker.traffic);
+            // Unknown codes are counted as one, so that a client cannot make the table grow.
+            let code =
+                apogee_remoting::code::request::name(request.head.code).map_or(0, |_| request.head.code);
+            self.answered.push(exchange(&Head { code, ..request.head }, refusal.code));
+            return Err(refusal);
+        }
+        if self.unfinished.len() + self.acknowledgements.len() == waiting {
+            self.answered.push(exchange(&request.head, Head::code_of(&out[start..]).unwrap_or(SUCCESS)));
+        }
+        Ok(())
     }
 
     fn progress(&mut self, cx: &mut Context<'_>, out: &mut Vec<u8>) {
-        self.acknowledgements.progress(&self.broker.store, cx, out);
+        let arrived = self.arrived.take();
+        self.acknowledgements.progress(&self.broker.store, arrived, &mut self.tally, cx, out);
         // No message is read for a consumer that does not take them. The connection calls again when it does.
         while !self.unfinished.is_empty()
             && self.peer.has_room()
-            && let Poll::Ready(Some((reply, bytes))) = self.unfinished.poll_next_unpin(cx)
+            && let Poll::Ready(Some((request, reply))) = self.unfinished.poll_next_unpin(cx)
         {
-            self.unfinished_bytes -= bytes;
-            out.extend_from_slice(&reply);
+            self.finish(request, reply, out);
             if out.len() >= GATHER_BYTES {
                 self.peer.send(out);
                 out.clear();
             }
         }
+        if let Some(arrived) = arrived.filter(|_| !self.answered.is_empty()) {
+            let latency = arrived.elapsed();
+            self.answered
+                .chunk_by(|a, b| a == b)
+                .for_each(|run| self.tally.answered(run[0], run.len() as u32, latency));
+            self.answered.clear();
+        }
+        self.broker.traffic.hand_in(&mut self.tally, arrived);
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -199,11 +237,11 @@ impl Service for Session {
     }
 
     fn owes_replies(&self) -> bool {
-        !self.acknowledgements.is_empty() || !self.unfinished.is_empty()
+        self.acknowledgements.len() + self.unfinished.len() > 0
     }
 
     fn release_spare_memory(&mut self) {
-        (self.scratch, self.offset_ids) = (Vec::new(), Vec::new());
+        (self.scratch, self.offset_ids, self.answered, self.tally) = Default::default();
         self.acknowledgements.release_spare_memory();
     }
 }

@@ -80,6 +80,10 @@ impl Backlog {
         self.progress.send_replace(Progress { delivered_sequence: sequence, responsive: true, tried: true });
     }
 
+    pub(super) fn is_responsive(&self) -> bool {
+        self.progress.borrow().responsive
+    }
+
     pub(super) fn mark_responsive(&self) {
         self.progress.send_if_modified(|progress| !mem::replace(&mut progress.responsive, true));
     }

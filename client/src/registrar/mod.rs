@@ -48,7 +48,9 @@ struct Broker {
 /// Dropping it unregisters the broker in the background.
 #[derive(Debug)]
 pub struct Registrar {
+    /// One for each of `namesrv_addrs`.
     backlogs: Vec<Arc<Backlog>>,
+    namesrv_addrs: Vec<String>,
     advertised: watch::Receiver<Option<Advertised>>,
     tasks: TaskTracker,
     stop: CancellationToken,
@@ -68,13 +70,13 @@ impl Registrar {
         let broker = Arc::new(Broker { identity, all_topics: Box::new(all_topics), advertiser });
         let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
         let mut backlogs = Vec::new();
-        for addr in namesrv_addrs {
+        for addr in namesrv_addrs.iter().cloned() {
             let backlog = Arc::new(Backlog::default());
             tasks.spawn(Link::new(addr, broker.clone(), backlog.clone()).run(stop.clone()));
             backlogs.push(backlog);
         }
         tasks.close();
-        Self { backlogs, advertised, tasks, _stop_on_drop: stop.clone().drop_guard(), stop }
+        Self { backlogs, namesrv_addrs, advertised, tasks, _stop_on_drop: stop.clone().drop_guard(), stop }
     }
 
     /// Queues new or altered topics at once. The future, which may be dropped, ends when every responsive
@@ -105,6 +107,12 @@ impl Registrar {
     /// that a remote name server can be given.
     pub fn advertised(&self) -> watch::Receiver<Option<Advertised>> {
         self.advertised.clone()
+    }
+
+    /// The name servers that do not have the broker's routes at present.
+    pub fn unreachable(&self) -> Vec<String> {
+        let all = self.namesrv_addrs.iter().zip(&self.backlogs);
+        all.filter(|(_, backlog)| !backlog.is_responsive()).map(|(addr, _)| addr.clone()).collect()
     }
 
     /// Takes the broker out of the routes, within a second.

@@ -14,9 +14,7 @@ pub type ByQueue<V> = ObjectKeyed<MessageQueue, V>;
 pub struct TopicSettings {
     #[serde(flatten)]
     pub route: TopicRoute,
-    #[serde(rename = "topicFilterType", default)]
-    pub filter_type: Option<String>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub attributes: BTreeMap<String, String>,
 }
 

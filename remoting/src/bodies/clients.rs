@@ -39,6 +39,10 @@ impl Consumer {
         JavaEnum::is(&self.consume_type, "CONSUME_PASSIVELY", 1)
     }
 
+    pub fn starts_at_first(&self) -> bool {
+        JavaEnum::is(&self.consume_from_where, "CONSUME_FROM_FIRST_OFFSET", 4)
+    }
+
     pub fn starts_at_a_time(&self) -> bool {
         JavaEnum::is(&self.consume_from_where, "CONSUME_FROM_TIMESTAMP", 5)
     }

@@ -103,6 +103,20 @@ impl Head {
         self.flag & RESPONSE_FLAG != 0
     }
 
+    pub fn is_one_way(&self) -> bool {
+        self.flag & ONE_WAY_FLAG != 0
+    }
+
+    /// The code of the frame that [`Self::encode`] put at the front of `frames`, without decoding it.
+    pub fn code_of(frames: &[u8]) -> Option<i32> {
+        let (prefix, header) = frames.split_at_checked(PREFIX_BYTES)?;
+        if prefix[4] == Encoding::Binary as u8 {
+            return Some(i16::from_be_bytes(*header.first_chunk()?).into());
+        }
+        let digits = header.strip_prefix(br#"{"code":"#)?.split(|&byte| byte == b',').next()?;
+        crate::fields::parse_integer(digits)?.try_into().ok()
+    }
+
     /// Appends a whole frame to `out`.
     pub fn encode(&self, out: &mut Vec<u8>, remark: &str, fields: &(impl WriteFields + ?Sized), body: &[u8]) {
         let start = out.len();
@@ -227,11 +241,7 @@ impl Frame<'_> {
     }
 
     pub fn reply_to(&self) -> ReplyTo {
-        ReplyTo {
-            opaque: self.head.opaque,
-            encoding: self.head.encoding,
-            one_way: self.head.flag & ONE_WAY_FLAG != 0,
-        }
+        ReplyTo { opaque: self.head.opaque, encoding: self.head.encoding, one_way: self.head.is_one_way() }
     }
 
     /// This response if it reports success.

@@ -1,0 +1,153 @@
+//! Moving a group on an operator's order, while its consumers may be running.
+//!
+//! They hold their old offsets in memory and would commit them again. So until a queue is pulled at its new offset,
+//! commits to it are ignored and pulls are sent there.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use apogee_store::{QueueKey, Wait, now_ms};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Offsets;
+use crate::error::{BrokerError, Result, require};
+use crate::topics;
+
+/// Long enough for every client to have pulled or reloaded its offsets.
+const GUARD_LIFETIME: Duration = Duration::from_secs(90);
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum ResetTarget {
+    End,
+    Time { time_ms: u64 },
+    Offset(u64),
+}
+
+impl fmt::Display for ResetTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::End => f.write_str("the end"),
+            Self::Time { time_ms } => write!(f, "the time {time_ms}"),
+            Self::Offset(offset) => write!(f, "offset {offset}"),
+        }
+    }
+}
+
+pub(crate) struct Reset<'a> {
+    pub(crate) group: &'a str,
+    pub(crate) topic: &'a str,
+    /// `None` for all queues.
+    pub(crate) queue_id: Option<u32>,
+    pub(crate) target: ResetTarget,
+    pub(crate) may_skip: bool,
+}
+
+/// The queues whose consumers have yet to follow a reset: the new offset, and when it was set.
+#[derive(Default)]
+pub(crate) struct ResetGuards {
+    /// Spares every pull the lock while there are none.
+    any: AtomicBool,
+    by_group: Mutex<HashMap<Arc<str>, HashMap<QueueKey, Guard>>>,
+}
+
+struct Guard {
+    offset: u64,
+    since: Instant,
+}
+
+impl ResetGuards {
+    /// The offset that the group must go to before anything else counts. A pull from there lifts the guard.
+    #[inline]
+    pub(super) fn target(&self, group: &str, key: QueueKey, pull_offset: Option<i64>) -> Option<u64> {
+        if !self.any.load(Ordering::Relaxed) {
+            return None;
+        }
+        let mut by_group = self.by_group.lock();
+        let guards = by_group.get_mut(group)?;
+        let target = guards.get(&key)?.offset;
+        if pull_offset == Some(target as i64) {
+            guards.remove(&key);
+            return None;
+        }
+        Some(target)
+    }
+
+    pub(crate) fn expire(&self) {
+        let mut by_group = self.by_group.lock();
+        by_group.retain(|_, guards| {
+            guards.retain(|_, guard| guard.since.elapsed() < GUARD_LIFETIME);
+            !guards.is_empty()
+        });
+        self.any.store(!by_group.is_empty(), Ordering::Relaxed);
+    }
+}
+
+impl Offsets {
+    /// Stores and logs the new offsets, tells the consumers, and gives each queue's id with its new offset.
+    /// This may wait for the disk.
+    pub(crate) fn reset(&self, reset: &Reset<'_>) -> Result<Vec<(u32, u64)>> {
+        let Reset { group, topic, .. } = *reset;
+        let queues: Vec<_> = {
+            let log = self.store.lock();
+            log.group(group).ok_or_else(|| BrokerError::NoGroup(group.to_owned()))?;
+            let found = topics::existing(&log, topic)?;
+            let queue_count = found.config.read_queue_count;
+            require!(
+                reset.queue_id.is_none_or(|id| id < queue_count),
+                Invalid,
+                "the topic {topic} has {queue_count} queues"
+            );
+            reset
+                .queue_id
+                .map_or(0..queue_count, |id| id..id + 1)
+                .map(|id| (found.key(id), found.queue(id)))
+                .collect()
+        };
+        let mut offsets = Vec::with_capacity(queues.len());
+        for (key, queue) in queues {
+            let target = match reset.target {
+                ResetTarget::End => queue.max_offset,
+                ResetTarget::Time { time_ms } => self.store.offset_at_time(key, time_ms, Wait::IfNeeded)?,
+                ResetTarget::Offset(offset) => {
+                    let (min, max) = (queue.min_offset, queue.max_offset);
+                    require!(
+                        (min..=max).contains(&offset),
+                        Invalid,
+                        "queue {} has the offsets {min} to {max}",
+                        key.queue_id
+                    );
+                    offset
+                }
+            };
+            let bound = self.stored(group, topic, key.queue_id).filter(|_| !reset.may_skip);
+            offsets.push((key, target.min(bound.unwrap_or(u64::MAX)).max(queue.min_offset)));
+        }
+
+        let members = self.clients.members(group);
+        let mut log = self.store.lock();
+        let mut guards = self.resets.by_group.lock();
+        for &(key, offset) in &offsets {
+            log.commit_offset(group, key, offset);
+            let guards = guards.entry(group.into()).or_default();
+            if members.is_empty() {
+                guards.remove(&key);
+            } else {
+                guards.insert(key, Guard { offset, since: Instant::now() });
+            }
+        }
+        self.resets.any.store(true, Ordering::Relaxed);
+        drop(guards);
+        log.log_offsets(now_ms())?;
+        drop(log);
+        self.store.sync()?;
+
+        // A consumer that is stuck with a full buffer does not pull, and a broadcasting one has offsets of its own.
+        let offsets: Vec<_> = offsets.into_iter().map(|(key, offset)| (key.queue_id, offset)).collect();
+        members.iter().for_each(|(member, _)| member.link.reset_offsets(group, topic, &offsets));
+        Ok(offsets)
+    }
+}

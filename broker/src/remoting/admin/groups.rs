@@ -1,0 +1,126 @@
+//! Consumer groups: creating, deleting and describing them, and their dead letters.
+
+use apogee_remoting::bodies::{AllGroups, GroupList, GroupSettings, SetGroups, fastjson};
+use apogee_remoting::code::request::{DELETE_SUBSCRIPTIONGROUP, UPDATE_AND_CREATE_SUBSCRIPTIONGROUP};
+use apogee_remoting::{Frame, headers};
+use apogee_store::GroupConfig;
+
+use super::listing::page_of;
+use super::{Call, change_attributes};
+use crate::error::{BrokerError, Result};
+use crate::produce::Redrive;
+use crate::remoting::Session;
+
+impl Session {
+    pub(super) fn set_groups(&mut self, request: &Frame<'_>) -> Result<()> {
+        let groups = match request.head.code {
+            UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => vec![fastjson::from_slice(&request.body)?],
+            _ => fastjson::from_slice::<SetGroups>(&request.body)?.groups,
+        };
+        let mut settling = Vec::new();
+        for settings in groups {
+            let old = self
+                .broker
+                .store
+                .lock()
+                .group(&settings.group_name)
+                .map(|group| group.config.attributes.clone());
+            let mut attributes = old.unwrap_or_default();
+            change_attributes(
+                &mut attributes,
+                settings.attributes.iter().map(|(name, value)| (&**name, &**value)),
+            )?;
+            settling.extend(
+                self.broker
+                    .groups
+                    .set(&settings.group_name, GroupConfig { attributes, ..config_of(&settings) })?,
+            );
+            tracing::info!("{} set the group {}", self.peer.remote_addr(), settings.group_name);
+        }
+        self.when_settled(request, settling)
+    }
+
+    pub(super) fn delete_groups(&mut self, request: &Frame<'_>) -> Result<()> {
+        let names = match request.head.code {
+            DELETE_SUBSCRIPTIONGROUP => vec![request.header::<headers::DeleteGroup<'_>>()?.group.to_owned()],
+            _ => fastjson::from_slice::<GroupList>(&request.body)?.groups,
+        };
+        let mut settling = Vec::new();
+        for name in names {
+            settling.extend(self.broker.groups.delete(&name)?);
+            tracing::info!("{} deleted the group {name:?}", self.peer.remote_addr());
+        }
+        self.when_settled(request, settling)
+    }
+}
+
+fn config_of(settings: &GroupSettings) -> GroupConfig {
+    let default = GroupConfig::default();
+    GroupConfig {
+        consume_enabled: settings.consume_enable.unwrap_or(default.consume_enabled),
+        broadcast_enabled: settings.consume_broadcast_enable.unwrap_or(default.broadcast_enabled),
+        ordered: settings.consume_message_orderly.unwrap_or(default.ordered),
+        notify_members: settings.notify_consumer_ids_changed_enable.unwrap_or(default.notify_members),
+        retry_queue_count: settings.retry_queue_nums.unwrap_or(default.retry_queue_count),
+        retry_count_max: settings.retry_max_times.unwrap_or(default.retry_count_max),
+        other_settings: settings
+            .other
+            .iter()
+            .map(|(name, value)| (name.clone(), value.to_string()))
+            .collect(),
+        ..default
+    }
+}
+
+fn settings_of(call: &Call<'_>, name: &str) -> Option<GroupSettings> {
+    let config = call.broker.store.lock().group(name)?.config.clone();
+    let other = config.other_settings.into_iter().filter_map(|(name, json)| Some((name, json.parse().ok()?)));
+    Some(GroupSettings {
+        group_name: name.to_owned(),
+        consume_enable: Some(config.consume_enabled),
+        consume_broadcast_enable: Some(config.broadcast_enabled),
+        consume_message_orderly: Some(config.ordered),
+        notify_consumer_ids_changed_enable: Some(config.notify_members),
+        retry_queue_nums: Some(config.retry_queue_count),
+        retry_max_times: Some(config.retry_count_max),
+        attributes: config.attributes,
+        other: other.collect(),
+    })
+}
+
+pub(super) fn all(call: &Call<'_>) -> Result<Vec<u8>> {
+    let listing = page_of(call.broker.progress.group_names(), call.request.header()?);
+    let groups =
+        listing.names.iter().filter_map(|name| Some((name.to_string(), settings_of(call, name)?))).collect();
+    let body = AllGroups { version: listing.version, groups, ..AllGroups::default() };
+    let header = headers::PageReply { topic_count: None, group_count: listing.total };
+    call.reply_with(&header, &fastjson::to_vec(&body, fastjson::Keys::Quoted))
+}
+
+pub(super) fn one(call: &Call<'_>) -> Result<Vec<u8>> {
+    let headers::NamedGroup { group, .. } = call.request.header()?;
+    call.reply(&settings_of(call, group).ok_or_else(|| BrokerError::NoGroup(group.to_owned()))?)
+}
+
+pub(super) fn redrive(call: &Call<'_>) -> Result<Vec<u8>> {
+    let header: headers::Redrive<'_> = call.request.header()?;
+    let redrive = Redrive {
+        group: header.group,
+        offsets: header.from_offset.unwrap_or(0)..header.until_offset.unwrap_or(u64::MAX),
+        store_times_ms: header.begin_ms.unwrap_or(0)..=header.end_ms.unwrap_or(u64::MAX),
+        key: header.key,
+        again: header.again == Some(true),
+        dry_run: header.dry_run == Some(true),
+    };
+    let done = call.broker.retries.redrive(&redrive)?;
+    if done.count > 0 && !redrive.dry_run {
+        tracing::info!("{} redrove {} dead letters of {}", call.from, done.count, redrive.group);
+    }
+    let reply = headers::RedriveReply {
+        redriven: done.count,
+        already_redriven: done.already_count,
+        next_offset: done.next_offset,
+        max_offset: done.max_offset,
+    };
+    call.reply_with(&reply, &[])
+}

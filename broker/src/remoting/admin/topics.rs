@@ -1,0 +1,148 @@
+//! Topics: creating, deleting and describing them.
+
+use std::collections::BTreeMap;
+
+use apogee_remoting::bodies::{
+    AllTopics, QueueStats, SetTopics, TopicList, TopicRoute, TopicSettings, TopicStats, fastjson,
+};
+use apogee_remoting::code::request::DELETE_TOPIC_IN_BROKER;
+use apogee_remoting::{Frame, headers};
+use apogee_store::{Topic, TopicConfig};
+
+use super::listing::page_of;
+use super::{Call, change_attributes};
+use crate::error::Result;
+use crate::remoting::Session;
+use crate::topics::{self, Settling};
+
+impl Session {
+    pub(super) fn set_topic(&mut self, request: &Frame<'_>) -> Result<()> {
+        let header: headers::CreateTopic<'_> = request.header()?;
+        let route = TopicRoute {
+            name: header.topic.into(),
+            read_queue_count: header.read_queue_count,
+            write_queue_count: header.write_queue_count,
+            permission: header.permission,
+            sys_flag: header.sys_flag.unwrap_or(0),
+            ordered: header.ordered.unwrap_or(false),
+        };
+        if header.only_if_absent == Some(true) {
+            return self.when_settled(request, self.broker.topics.adopt(header.topic, config_of(&route))?);
+        }
+        let changes = header
+            .attributes
+            .unwrap_or_default()
+            .split(',')
+            .map(str::trim)
+            .filter(|change| !change.is_empty());
+        let settling =
+            self.apply_topic(&route, changes.map(|change| change.split_once('=').unwrap_or((change, ""))))?;
+        self.when_settled(request, [settling])
+    }
+
+    pub(super) fn set_topics(&mut self, request: &Frame<'_>) -> Result<()> {
+        let SetTopics { topics } = fastjson::from_slice(&request.body)?;
+        let apply = |topic: &TopicSettings| {
+            self.apply_topic(&topic.route, topic.attributes.iter().map(|(name, value)| (&**name, &**value)))
+        };
+        let settling = topics.iter().map(apply).collect::<Result<Vec<_>>>()?;
+        self.when_settled(request, settling)
+    }
+
+    fn apply_topic<'a>(
+        &self,
+        route: &TopicRoute,
+        attribute_changes: impl Iterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Settling> {
+        let mut log = self.broker.store.lock();
+        let mut attributes =
+            log.topic(&route.name).map(|topic| topic.config.attributes.clone()).unwrap_or_default();
+        change_attributes(&mut attributes, attribute_changes)?;
+        let settling =
+            self.broker.topics.set(&mut log, &route.name, TopicConfig { attributes, ..config_of(route) })?;
+        drop(log);
+        let TopicRoute { name, read_queue_count: read, write_queue_count: write, permission, .. } = route;
+        let from = self.peer.remote_addr();
+        tracing::info!(
+            "{from} set the topic {name} to {read} read and {write} write queues, permission {permission}"
+        );
+        Ok(settling)
+    }
+
+    pub(super) fn delete_topics(&mut self, request: &Frame<'_>) -> Result<()> {
+        let names = match request.head.code {
+            DELETE_TOPIC_IN_BROKER => vec![request.header::<headers::Topic<'_>>()?.topic.into()],
+            _ => fastjson::from_slice::<TopicList>(&request.body)?.topics,
+        };
+        let mut settling = Vec::new();
+        for name in names {
+            settling.push(self.broker.topics.delete(&mut self.broker.store.lock(), &name)?);
+            tracing::info!("{} deleted the topic {name:?}", self.peer.remote_addr());
+        }
+        self.when_settled(request, settling)
+    }
+}
+
+fn config_of(route: &TopicRoute) -> TopicConfig {
+    let TopicRoute { read_queue_count, write_queue_count, permission, sys_flag, ordered, .. } = *route;
+    TopicConfig {
+        read_queue_count,
+        write_queue_count,
+        permission,
+        sys_flag,
+        ordered,
+        attributes: BTreeMap::new(),
+    }
+}
+
+fn settings_of(topic: &Topic) -> TopicSettings {
+    TopicSettings { route: topics::route_of(topic, u32::MAX), attributes: topic.config.attributes.clone() }
+}
+
+pub(super) fn all(call: &Call<'_>) -> Result<Vec<u8>> {
+    let names = call.broker.store.lock().topics().map(|topic| topic.name.clone()).collect();
+    let listing = page_of(names, call.request.header()?);
+    let settings =
+        |name: &str| Some((name.to_owned(), call.broker.store.lock().topic(name).map(settings_of)?));
+    let body = AllTopics {
+        version: listing.version,
+        topics: listing.names.iter().filter_map(|name| settings(name)).collect(),
+    };
+    let header = headers::PageReply { topic_count: listing.total, group_count: None };
+    call.reply_with(&header, &fastjson::to_vec(&body, fastjson::Keys::Quoted))
+}
+
+pub(super) fn one(call: &Call<'_>) -> Result<Vec<u8>> {
+    let headers::Topic { topic } = call.request.header()?;
+    let settings = settings_of(topics::existing(&call.broker.store.lock(), topic)?);
+    call.reply(&settings)
+}
+
+pub(super) fn built_in(call: &Call<'_>) -> Result<Vec<u8>> {
+    let topics = topics::system_topics(&call.broker.config).map(Into::into).collect();
+    call.reply(&TopicList { broker_address: None, topics })
+}
+
+pub(super) fn offsets(call: &Call<'_>) -> Result<Vec<u8>> {
+    let (headers::Topic { topic: name }, broker) = (call.request.header()?, call.broker);
+    let topic = topics::existing(&broker.store.lock(), name)?.clone();
+    let stats = |queue_id| {
+        let queue = topic.queue(queue_id);
+        let newest_ms =
+            broker.progress.store_time_ms(topic.key(queue_id), queue, queue.max_offset.checked_sub(1))?;
+        let (min_offset, max_offset) = (queue.min_offset as i64, queue.max_offset as i64);
+        Ok((
+            call.queue(name, queue_id),
+            QueueStats { min_offset, max_offset, newest_ms: newest_ms.unwrap_or(0) as i64 },
+        ))
+    };
+    let queues = (0..topic.config.queue_count()).map(stats).collect::<Result<_>>()?;
+    let uptime_ms = broker.traffic.uptime_ms();
+    let sends_per_second = broker
+        .traffic
+        .counts()
+        .topics
+        .get(&topic.id)
+        .map_or(0.0, |traffic| traffic.flow.messages.per_second(uptime_ms));
+    call.reply(&TopicStats { queues, sends_per_second })
+}
