@@ -11,7 +11,8 @@ use crate::log::control::Control;
 use crate::log::seal::{Marks, Settles};
 use crate::log::segment::{NewSegment, Segment};
 use crate::log::{BLANK_MAGIC, PREFIX_BYTES, RECORD_BYTES_MAX, write_prefix};
-use crate::state::{NO_HOST, State};
+use crate::reserve::Claim;
+use crate::state::{NO_HOST, State, ordinal_as_host};
 use crate::{Catalog, Change, Kind, QUEUE_COUNT_MAX, QueueKey, Role, Store};
 
 /// Keeps one record of offsets far below the size limit.
@@ -52,16 +53,31 @@ impl Store {
     pub fn prepare_segment(&self) -> Result<()> {
         let state = self.state.lock();
         let segment = newest_segment(&state).clone();
-        if segment.end - state.end > (segment.end - segment.start) / 2 {
+        if state.refusal().is_some() || segment.end - state.end > (segment.end - segment.start) / 2 {
             return Ok(());
         }
         // Taken before the state is let go, so that the log cannot move on meanwhile.
         let mut spare = self.spare.lock();
         drop(state);
         if spare.is_none() {
-            *spare = Some(NewSegment::create(&self.folder, segment.end, self.options.segment_bytes)?);
+            *spare = match self.create_segment(segment.end, 0, Claim::FreeSpace) {
+                Err(StoreError::Full(_)) => None,
+                created => Some(created?),
+            };
         }
         Ok(())
+    }
+
+    fn create_segment(&self, start: Position, needed_bytes: u64, claim: Claim) -> Result<NewSegment> {
+        // Fast producers can fill a small disk between two looks at it.
+        if claim == Claim::FreeSpace
+            && let Some(shortage) = self.find_shortage()?
+        {
+            return Err(StoreError::Full(shortage));
+        }
+        NewSegment::create(&self.folder, start, needed_bytes, self.options.segment_bytes, claim).map_err(
+            |error| if error.is_out_of_space() { StoreError::Full(error.to_string()) } else { error },
+        )
     }
 }
 
@@ -84,10 +100,11 @@ impl Locked<'_> {
         self.state.end
     }
 
-    /// Appends a message to a topic that exists.
+    /// Appends a new message to a topic that exists. Gives [`StoreError::Full`] while the disk is short of space.
     #[inline]
     pub fn append(&mut self, message: &Message<'_>, role: Role, now_ms: u64) -> Result<Stored> {
-        self.append_settling(message, role, Settles::Nothing, Position(0), now_ms)
+        self.admit(message.record_bytes(NO_HOST), now_ms)?;
+        Ok(self.stage_message(message, role, Settles::Nothing, Position(0), now_ms))
     }
 
     /// Appends all of the messages, to topics that exist, or none.
@@ -97,7 +114,7 @@ impl Locked<'_> {
         now_ms: u64,
         mut each: impl FnMut(Stored),
     ) -> Result<()> {
-        self.make_room(messages.clone().map(|message| message.record_bytes(NO_HOST)).sum(), now_ms)?;
+        self.admit(messages.clone().map(|message| message.record_bytes(NO_HOST)).sum(), now_ms)?;
         for message in messages {
             each(self.stage_message(&message, Role::Queued, Settles::Nothing, Position(0), now_ms));
         }
@@ -121,12 +138,16 @@ impl Locked<'_> {
     }
 
     pub fn change(&mut self, change: Change, now_ms: u64) -> Result<()> {
-        if let Change::SetTopic { config, .. } = &change
-            && config.queue_count() > QUEUE_COUNT_MAX
-        {
-            return Err(StoreError::TooManyQueues(config.queue_count()));
-        }
-        self.append_control(Control::Change(change), now_ms)
+        let control = match change {
+            Change::SetTopic { config, .. } if config.queue_count() > QUEUE_COUNT_MAX => {
+                return Err(StoreError::TooManyQueues(config.queue_count()));
+            }
+            Change::SetTopic { name, config } if self.topic(&name).is_none() => {
+                Control::NewTopic { id: self.next_topic_id, name, config }
+            }
+            change => Control::Change(change),
+        };
+        self.append_control(control, now_ms)
     }
 
     /// Moves a group in a queue. It takes effect now and is logged by [`Self::log_offsets`]. An offset past the
@@ -147,8 +168,11 @@ impl Locked<'_> {
         if !self.state.has_unlogged_offsets {
             return Ok(());
         }
+        let mut groups: Vec<_> = self.groups().filter(|(_, group)| !group.unlogged.is_empty()).collect();
+        // The same calls give the same log, so that a test can be replayed.
+        groups.sort_unstable_by_key(|(name, _)| *name);
         let mut changes = Vec::new();
-        for (name, group) in self.groups().filter(|(_, group)| !group.unlogged.is_empty()) {
+        for (name, group) in groups {
             let offsets: Vec<_> =
                 group.unlogged.iter().filter_map(|key| Some((*key, *group.offsets.get(key)?))).collect();
             let change =
@@ -164,7 +188,7 @@ impl Locked<'_> {
     /// Closes the open index part and takes a snapshot, both to be saved in the background.
     pub fn checkpoint(&mut self, now_ms: u64) -> Result<()> {
         let record = Control::Checkpoint.encode(now_ms);
-        self.make_room_in_segment(record.len())?;
+        self.make_room_in_segment(record.len(), Claim::ReserveToo)?;
         self.stage_control(Control::Checkpoint, &record, now_ms);
         self.store.alarms.indexer.ring();
         Ok(())
@@ -179,13 +203,13 @@ impl Locked<'_> {
         origin: Position,
         now_ms: u64,
     ) -> Result<Stored> {
-        self.make_room(message.record_bytes(NO_HOST), now_ms)?;
+        self.make_room(message.record_bytes(NO_HOST), Claim::ReserveToo, now_ms)?;
         Ok(self.stage_message(message, role, settles, origin, now_ms))
     }
 
     fn append_control(&mut self, control: Control, now_ms: u64) -> Result<()> {
         let record = control.encode(now_ms);
-        self.make_room(record.len(), now_ms)?;
+        self.make_room(record.len(), Claim::ReserveToo, now_ms)?;
         self.stage_control(control, &record, now_ms);
         Ok(())
     }
@@ -203,6 +227,7 @@ impl Locked<'_> {
         origin: Position,
         now_ms: u64,
     ) -> Stored {
+        assert!(message.queue_id < QUEUE_COUNT_MAX, "the caller checked the queue");
         let state = &mut *self.state;
         let (kind, queue_offset) = match role {
             Role::Queued => {
@@ -217,7 +242,9 @@ impl Locked<'_> {
             self.store.alarms.timers.ring();
         }
         let (position, store_ms) = (state.end, now_ms.max(state.catalog.newest_ms));
-        let placement = Placement { queue_offset, position, store_ms, store_host: NO_HOST, origin };
+        let store_host =
+            if kind == Kind::Timer { ordinal_as_host(state.open_part.timer_count()) } else { NO_HOST };
+        let placement = Placement { queue_offset, position, store_ms, store_host, origin };
         let marks = Marks { kind, settles };
 
         let start = state.staged.bytes.len();
@@ -231,9 +258,18 @@ impl Locked<'_> {
         Stored { position, queue_offset: if kind == Kind::Queued { queue_offset } else { 0 } }
     }
 
+    /// Makes room for `bytes` of new messages, which never draw on the reserve.
+    #[inline]
+    fn admit(&mut self, bytes: usize, now_ms: u64) -> Result<()> {
+        match self.state.refusal() {
+            Some(cause) => Err(StoreError::Full(cause.to_owned())),
+            None => self.make_room(bytes, Claim::FreeSpace, now_ms),
+        }
+    }
+
     /// Does all that can fail before `bytes` of records are staged.
     #[inline]
-    fn make_room(&mut self, bytes: usize, now_ms: u64) -> Result<()> {
+    fn make_room(&mut self, bytes: usize, claim: Claim, now_ms: u64) -> Result<()> {
         if bytes > RECORD_BYTES_MAX {
             return Err(StoreError::TooLarge(bytes));
         }
@@ -241,24 +277,32 @@ impl Locked<'_> {
         if part.is_full() || self.state.end - part.info.start >= self.store.options.checkpoint_bytes {
             self.checkpoint(now_ms)?;
         }
-        self.make_room_in_segment(bytes)
+        self.make_room_in_segment(bytes, claim)
     }
 
     #[inline]
-    fn make_room_in_segment(&mut self, bytes: usize) -> Result<()> {
+    fn make_room_in_segment(&mut self, bytes: usize, claim: Claim) -> Result<()> {
         self.store.check_running()?;
         let needed = (bytes + PREFIX_BYTES) as u64;
-        if newest_segment(&self.state).end - self.state.end >= needed { Ok(()) } else { self.roll(needed) }
+        if newest_segment(&self.state).end - self.state.end >= needed {
+            Ok(())
+        } else {
+            self.roll(needed, claim)
+        }
     }
 
     /// Ends the segment and starts one with at least `needed` bytes, so no record is too large for the log.
     #[cold]
-    fn roll(&mut self, needed: u64) -> Result<()> {
+    pub(crate) fn roll(&mut self, needed: u64, claim: Claim) -> Result<()> {
         let store = self.store;
         let start = newest_segment(&self.state).end;
         let next = match store.spare.lock().take() {
             Some(spare) if spare.segment.file.size() >= needed => spare,
-            _ => NewSegment::create(&store.folder, start, store.options.segment_bytes.max(needed))?,
+            _ => store.create_segment(start, needed, claim).inspect_err(|error| {
+                if let StoreError::Full(cause) = error {
+                    self.state.set_shortage(Some(cause.clone()));
+                }
+            })?,
         };
         let state = &mut *self.state;
         write_prefix(start - state.end, BLANK_MAGIC, &mut state.staged.bytes);

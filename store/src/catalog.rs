@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::index::PartInfo;
+use crate::log::POSITION_MAX;
 use crate::timers::PendingTimers;
 use crate::{Change, Location};
 
@@ -18,6 +19,14 @@ pub const QUEUE_COUNT_MAX: u32 = 1 << 16;
 /// Never reused, so a topic that is created again shares nothing with its namesake.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TopicId(pub(crate) u32);
+
+impl TopicId {
+    /// Ids from here on are for topics whose creation was lost to damage, and their real ids with it.
+    const FIRST_ADOPTED: Self = Self(1 << 31);
+}
+
+/// Reading and writing, in RocketMQ's bits.
+const ADOPTED_PERMISSION: u32 = 6;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct QueueKey {
@@ -108,6 +117,19 @@ impl Topic {
         }
     }
 
+    /// One past the highest queue that has had a message.
+    pub(crate) fn used_queue_count(&self) -> u32 {
+        self.queues.len() as u32
+    }
+
+    /// An adopted topic has as many queues as its messages show.
+    pub(crate) fn widen_if_adopted(&mut self, queue_count: u32) {
+        if self.id >= TopicId::FIRST_ADOPTED && queue_count > self.widest_queue_count {
+            (self.config.read_queue_count, self.config.write_queue_count) = (queue_count, queue_count);
+            self.widest_queue_count = queue_count;
+        }
+    }
+
     pub(crate) fn queue_mut(&mut self, queue_id: u32) -> &mut Queue {
         if self.queues.len() <= queue_id as usize {
             self.queues.resize(queue_id as usize + 1, Queue::default());
@@ -185,7 +207,8 @@ pub struct Catalog {
     topics: HashMap<TopicId, Topic>,
     #[serde(skip)]
     topic_ids: HashMap<Arc<str>, TopicId>,
-    next_topic_id: TopicId,
+    pub(crate) next_topic_id: TopicId,
+    adopted_count: u32,
     pub(crate) groups: HashMap<Arc<str>, Group>,
     pub(crate) transactions: BTreeMap<Position, OpenTransaction>,
     pub(crate) timers: PendingTimers,
@@ -249,7 +272,17 @@ impl Catalog {
 
     #[inline]
     pub(crate) fn queue_mut(&mut self, key: QueueKey) -> Option<&mut Queue> {
-        Some(self.topics.get_mut(&key.topic)?.queue_mut(key.queue_id))
+        let topic = self.topics.get_mut(&key.topic).filter(|_| key.queue_id < QUEUE_COUNT_MAX)?;
+        Some(topic.queue_mut(key.queue_id))
+    }
+
+    /// Whether a log that ends at `position` could have led to this catalog, as far as the store relies on that.
+    pub(crate) fn is_possible_at(&self, position: Position) -> bool {
+        let part_bounds = self.parts.iter().flat_map(|info| [info.start, info.end]);
+        let is_possible = |queue: &Queue| [queue.min_offset, queue.next_offset, POSITION_MAX.0].is_sorted();
+        [self.log_start].into_iter().chain(part_bounds).chain([position]).is_sorted()
+            && self.topics.iter().all(|(id, topic)| *id == topic.id && topic.queues.iter().all(is_possible))
+            && self.timers.is_possible_at(position)
     }
 
     /// Fills in what a snapshot leaves out.
@@ -305,16 +338,36 @@ impl Catalog {
     }
 
     fn set_topic(&mut self, name: Arc<str>, config: TopicConfig, at: Moment) {
-        let queue_count = config.queue_count();
-        if let Some(topic) = self.topic_mut(&name) {
-            if queue_count > topic.widest_queue_count {
-                topic.growth.push((std::mem::replace(&mut topic.widest_queue_count, queue_count), at));
-            }
-            topic.config = config;
-            return;
+        if self.topic(&name).is_none() {
+            self.adopt_topic(&name, at);
         }
-        let id = self.next_topic_id;
-        self.next_topic_id.0 += 1;
+        let (queue_count, topic) = (config.queue_count(), self.topic_mut(&name).expect("known or adopted"));
+        if queue_count > topic.widest_queue_count {
+            topic.growth.push((std::mem::replace(&mut topic.widest_queue_count, queue_count), at));
+        }
+        topic.config = config;
+    }
+
+    /// Creates a topic that the log uses, though the record of its creation was set aside.
+    pub(crate) fn adopt_topic(&mut self, name: &str, at: Moment) {
+        tracing::warn!("the creation of topic {name} was lost to damage; check its settings");
+        let id = TopicId(TopicId::FIRST_ADOPTED.0 | self.adopted_count);
+        self.adopted_count = self.adopted_count.wrapping_add(1);
+        self.create_topic(
+            id,
+            name.into(),
+            TopicConfig { permission: ADOPTED_PERMISSION, ..Default::default() },
+            at,
+        );
+    }
+
+    pub(crate) fn create_topic(&mut self, id: TopicId, name: Arc<str>, config: TopicConfig, at: Moment) {
+        // There is a namesake only if its deletion was set aside.
+        self.delete_topic(&name);
+        if id < TopicId::FIRST_ADOPTED {
+            self.next_topic_id = self.next_topic_id.max(TopicId(id.0 + 1));
+        }
+        let queue_count = config.queue_count();
         self.topic_ids.insert(name.clone(), id);
         let topic = Topic {
             id,

@@ -6,16 +6,19 @@
 
 use std::sync::Arc;
 
-use apogee_message::Position;
+use apogee_message::{Position, Record};
 
 use crate::disk::WriteFile;
-use crate::error::Result;
-use crate::folder::{self, Folder, Shelf};
+use crate::error::{Result, StoreError};
+use crate::folder::{Folder, Shelf};
 use crate::index::{FileIndex, MemoryIndex, Part, PartInfo};
+use crate::log::POSITION_MAX;
 use crate::log::scan::{Scanned, Scanner};
+use crate::mark::Mark;
+use crate::salvage::offset_allowance;
 use crate::snapshot::{Coverage, Snapshot};
-use crate::state::View;
-use crate::{Store, TopicId};
+use crate::state::{View, timer_ordinal};
+use crate::{Kind, QueueKey, Store, TopicId};
 
 /// What is on the disk apart from the log.
 pub(crate) struct Keeper {
@@ -27,21 +30,8 @@ pub(crate) struct Keeper {
 
 impl Keeper {
     pub(crate) fn new(folder: &Folder, newest: Coverage, synced: Position) -> Result<Self> {
-        Ok(Self { newest, synced_mark: save_synced_mark(folder, synced)?, marked: synced })
+        Ok(Self { newest, synced_mark: Mark::synced_to(synced).save(folder)?, marked: synced })
     }
-}
-
-/// The mark has a fixed size, so that it can be overwritten in place within one sector.
-fn encode_mark(synced: Position) -> Vec<u8> {
-    folder::encode(&synced.0.to_be_bytes())
-}
-
-pub(crate) fn save_synced_mark(folder: &Folder, synced: Position) -> Result<Arc<dyn WriteFile>> {
-    folder.replace_durably(&folder.synced_mark_path(), |file| Ok(file.write_at(0, &encode_mark(synced))?))
-}
-
-pub(crate) fn load_synced_mark(folder: &Folder) -> Result<Position> {
-    Ok(Position(u64::from_be_bytes(folder.load(&folder.synced_mark_path())?)))
 }
 
 impl Store {
@@ -58,12 +48,16 @@ impl Store {
                 return Ok(());
             };
             drop(state);
-            let file = FileIndex::write(&self.folder, &part)?;
+            let written = FileIndex::write(&self.folder, &part);
             let mut state = self.state.lock();
-            state.unfiled.pop_front();
-            replace_part(&mut state.view, file);
+            state.filing_failure = written.as_ref().err().map(StoreError::to_string);
+            let filed = written.map(|file| {
+                state.unfiled.pop_front();
+                replace_part(&mut state.view, file);
+            });
             state.waiters.wake_producers();
             Self::wake(state);
+            filed?;
         }
     }
 
@@ -83,12 +77,15 @@ impl Store {
     }
 
     fn save(&self, snapshot: &Snapshot, previous: Coverage) -> Result<()> {
+        self.check_running()?;
         if self.synced() < snapshot.coverage.position {
             self.sync()?;
         }
         let is_new = |position| (previous.position..snapshot.coverage.position).contains(&position);
         for position in self.folder.list(Shelf::Index)?.into_iter().filter(|&position| is_new(position)) {
-            sync_index_file(&self.folder, position)?;
+            let file = self.folder.disk.open_for_writing(&self.folder.path(Shelf::Index, position))?;
+            // As with the log, a second sync could falsely succeed.
+            file.sync().map_err(|error| self.fail(&error))?;
         }
         self.folder.disk.sync_folder(self.folder.shelf(Shelf::Index))?;
         snapshot.save(&self.folder)
@@ -99,7 +96,7 @@ impl Store {
         let mut keeper = self.keeper.lock();
         let synced = self.synced();
         if synced > keeper.marked {
-            keeper.synced_mark.write_at(0, &encode_mark(synced))?;
+            Mark::synced_to(synced).write(&*keeper.synced_mark)?;
             keeper.synced_mark.sync()?;
             keeper.marked = synced;
         }
@@ -133,10 +130,6 @@ fn replace_part(view: &mut Arc<View>, file: Arc<FileIndex>) {
     }
 }
 
-fn sync_index_file(folder: &Folder, part_start: Position) -> Result<()> {
-    Ok(folder.disk.open_for_writing(&folder.path(Shelf::Index, part_start))?.sync()?)
-}
-
 /// Writes the file of a closed part from the log.
 pub(crate) fn rebuild_part(
     folder: &Folder,
@@ -145,23 +138,38 @@ pub(crate) fn rebuild_part(
     key_index: bool,
     topic_of: impl Fn(&str, Position) -> Option<TopicId>,
 ) -> Result<Arc<FileIndex>> {
-    let segment = view.segment(info.start).expect("a part lies in a segment");
+    let segment = view.segment(info.start).ok_or(StoreError::Gone)?;
     let mut scanner = Scanner::new(segment, info.start, folder.id());
     let mut index = MemoryIndex::new(info.start, key_index);
+    let mut allowance: u64 = folder.set_aside.iter().map(offset_allowance).sum();
     while scanner.position() < info.end {
         let position = scanner.position();
         match scanner.next()? {
             Scanned::Message { record, marks, size } => {
-                index.add(&record, size as u32, marks.kind, topic_of(record.message.topic, position));
+                let Record { message, placement } = &record;
+                let topic = topic_of(message.topic, position);
+                if marks.kind == Kind::Timer {
+                    index.skip_timers(timer_ordinal(placement));
+                } else if let Some(topic) = topic.filter(|_| marks.kind == Kind::Queued) {
+                    let (key, offset) =
+                        (QueueKey { topic, queue_id: message.queue_id }, placement.queue_offset);
+                    let skipped =
+                        offset.checked_sub(index.offsets(key).map_or(offset, |offsets| offsets.end));
+                    allowance = skipped
+                        .and_then(|skipped| allowance.checked_sub(skipped))
+                        .filter(|_| offset < POSITION_MAX.0)
+                        .ok_or_else(|| segment.damaged(position, "the message there is out of sequence"))?;
+                    index.skip_offsets(key, offset);
+                }
+                index.add(&record, size as u32, marks.kind, topic);
             }
-            Scanned::Control { .. } => {}
+            Scanned::Control { .. } | Scanned::SetAside(_) => {}
             Scanned::Blank => break,
             Scanned::NoRecord => return Err(segment.damaged(position, "there is no whole record there")),
         }
     }
     index.info = info;
-    let file = FileIndex::write(folder, &index)?;
-    sync_index_file(folder, info.start)?;
+    let file = FileIndex::write_durably(folder, &index)?;
     tracing::info!("rebuilt {} from the log", folder.path(Shelf::Index, info.start).display());
     Ok(file)
 }

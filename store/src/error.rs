@@ -53,6 +53,11 @@ impl From<io::Error> for StoreError {
 }
 
 impl StoreError {
+    pub(crate) fn is_out_of_space(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io(error) if matches!(error.kind(), StorageFull | QuotaExceeded))
+    }
+
     pub(crate) fn damaged(path: impl Into<PathBuf>, offset: u64, cause: impl ToString) -> Self {
         Self::Damaged { path: path.into(), offset, cause: cause.to_string() }
     }

@@ -14,7 +14,7 @@ use crate::append::Staged;
 use crate::disk::WriteFile;
 use crate::error::{Result, StoreError};
 use crate::log::segment::NewSegment;
-use crate::log::{BLANK_MAGIC, prefix, seal};
+use crate::log::{BLANK_MAGIC, ZEROS, prefix, seal};
 
 /// While a flush takes less than this, callers do it themselves, which saves two hops between threads.
 const QUICK_FLUSH: Duration = Duration::from_micros(500);
@@ -22,7 +22,6 @@ const QUICK_FLUSH: Duration = Duration::from_micros(500);
 /// The first sync of an allocated block must also commit the file system's journal, which doubles its time. For
 /// groups smaller than this it pays to fill the blocks ahead with zeros; for larger ones the bytes cost more.
 const SMALL_GROUP_BYTES: usize = 32 << 10;
-static ZEROS: [u8; 256 << 10] = [0; _];
 
 /// What an idle store keeps of its two buffers.
 const BUFFER_BYTES_KEPT: usize = 1 << 20;
@@ -48,15 +47,15 @@ impl Writer {
         Self { current, written: end, zeroed: end, unsynced: Vec::new(), group: Staged::default() }
     }
 
-    fn write_group(&mut self, store_id: u64, zero_ahead: bool) -> Result<()> {
+    fn write_group(&mut self, synced: Position, store_id: u64, zero_ahead: bool) -> Result<()> {
         let mut group = mem::take(&mut self.group);
         let mut start = 0;
         for (end, next) in group.rolls.drain(..) {
-            self.write_records(&mut group.bytes[start..end], store_id)?;
+            self.write_records(&mut group.bytes[start..end], synced, store_id)?;
             (start, self.written) = (end, next.segment.start);
             self.unsynced.push(mem::replace(&mut self.current, next).file);
         }
-        self.write_records(&mut group.bytes[start..], store_id)?;
+        self.write_records(&mut group.bytes[start..], synced, store_id)?;
         if zero_ahead
             && group.bytes.len() < SMALL_GROUP_BYTES
             && self.zeroed < self.written + SMALL_GROUP_BYTES as u64
@@ -71,14 +70,15 @@ impl Writer {
     }
 
     /// Checksums are added here and not when staging, to keep them from under the state lock.
-    fn write_records(&mut self, records: &mut [u8], store_id: u64) -> Result<()> {
+    fn write_records(&mut self, records: &mut [u8], synced: Position, store_id: u64) -> Result<()> {
         let mut at = 0;
         while at < records.len() {
             let (size, magic) = prefix(&records[at..]);
             if magic == BLANK_MAGIC {
                 break;
             }
-            seal::seal(&mut records[at..][..size], self.written + at as u64, store_id);
+            let position = self.written + at as u64;
+            seal::seal(&mut records[at..][..size], position, position == synced, store_id);
             at += size;
         }
         self.current.file.write_at(self.written - self.current.segment.start, records)?;
@@ -144,7 +144,9 @@ impl Store {
             state.waiters.wake_producers();
             Self::wake(state);
         }
-        writer.write_group(self.id(), self.options.sync_before_visible).map_err(|error| self.fail(&error))?;
+        writer
+            .write_group(self.synced(), self.id(), self.options.sync_before_visible)
+            .map_err(|error| self.fail(&error))?;
         if !self.options.sync_before_visible {
             self.advance(writer.written);
         }

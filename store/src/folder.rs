@@ -4,13 +4,16 @@
 //! identity             format version and store id
 //! lock                 held while a broker runs
 //! synced               a lower bound on how far the log was synced
+//! reserve              space that is held back for a full disk
+//! set-aside            the damaged ranges of the log that are passed over
 //! commitlog/POSITION   segments
 //! index/POSITION       the index of the log from there to the next checkpoint
 //! snapshot/POSITION    the catalog at that position; the two newest are kept
-//! cut/POSITION-TIME    what a recovery cut off the log, kept for the operator
+//! cut/POSITION-TIME    what was cut off the log or found damaged, kept for the operator
 //! ```
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,6 +24,8 @@ use serde::de::DeserializeOwned;
 use crate::Options;
 use crate::disk::{Access, Disk, WriteFile};
 use crate::error::{Result, StoreError};
+use crate::log::POSITION_MAX;
+use crate::reserve::{Claim, Reserve};
 
 /// The version of every file's layout.
 pub(crate) const FORMAT: u32 = 1;
@@ -32,13 +37,18 @@ pub(crate) enum Shelf {
     Log,
     Index,
     Snapshot,
+    Cut,
 }
 
 pub(crate) struct Folder {
     pub(crate) disk: Arc<dyn Disk>,
     root: PathBuf,
-    shelves: [PathBuf; 3],
+    shelves: [PathBuf; 4],
     id: u64,
+    /// One for the root, and one for the log if that lies elsewhere, since it may be on another volume.
+    pub(crate) reserves: Vec<Reserve>,
+    /// The damaged ranges of the log that the operator has set aside, rising.
+    pub(crate) set_aside: Vec<Range<Position>>,
     _lock: Box<dyn Send + Sync>,
 }
 
@@ -46,47 +56,98 @@ impl Folder {
     /// Locks the store, creating it if the folder holds none.
     pub(crate) fn open(disk: Arc<dyn Disk>, options: &Options) -> Result<Self> {
         let root = std::path::absolute(&options.root)?;
-        let log = std::path::absolute(options.log_folder.as_deref().unwrap_or(&root.join("commitlog")))?;
         create_folders(&*disk, &root)?;
         let names = disk.list(&root)?;
         let holds = |name: &str| names.iter().any(|found| found == name);
         if !holds("identity") && ["consumequeue", "checkpoint", "abort"].into_iter().any(holds) {
             return Err(StoreError::Foreign(root));
         }
-        let _lock = disk.lock(&root.join("lock"))?.ok_or_else(|| StoreError::InUse(root.clone()))?;
-        let shelves = [log, root.join("index"), root.join("snapshot")];
-        let mut folder = Self { disk, root, shelves, id: 0, _lock };
-        for shelf in &folder.shelves {
-            create_folders(&*folder.disk, shelf)?;
-        }
+        let mut folder = Self::lock(disk, options)?;
+        folder.tidy(options)?;
         folder.id = folder.load_or_create_id()?;
-        for shelf in &folder.shelves {
-            for name in folder.disk.list(shelf)?.iter().filter(|name| name.ends_with(UNFINISHED)) {
-                folder.disk.remove(&shelf.join(name))?;
-            }
-        }
-        // An earlier run may have stopped between a change to a folder and its sync.
-        for path in folder.shelves.iter().chain([&folder.root]) {
-            folder.disk.sync_folder(path)?;
-        }
+        folder.load_set_aside()?;
         Ok(folder)
+    }
+
+    /// Locks a store that exists, and changes nothing in it.
+    pub(crate) fn open_existing(disk: Arc<dyn Disk>, options: &Options) -> Result<Self> {
+        // Taking the lock would leave a file in a folder that is not a store.
+        disk.open_for_reading(&std::path::absolute(&options.root)?.join("identity"))?;
+        let mut folder = Self::lock(disk, options)?;
+        folder.id = folder.load(&folder.root.join("identity"))?;
+        folder.load_set_aside()?;
+        Ok(folder)
+    }
+
+    fn lock(disk: Arc<dyn Disk>, options: &Options) -> Result<Self> {
+        let root = std::path::absolute(&options.root)?;
+        let log = std::path::absolute(options.log_folder.as_deref().unwrap_or(&root.join("commitlog")))?;
+        let _lock = disk.lock(&root.join("lock"))?.ok_or_else(|| StoreError::InUse(root.clone()))?;
+        let shelves = [log, root.join("index"), root.join("snapshot"), root.join("cut")];
+        Ok(Self { disk, root, shelves, id: 0, reserves: Vec::new(), set_aside: Vec::new(), _lock })
+    }
+
+    /// Readies the folders for writing, whatever an earlier run was in the middle of.
+    pub(crate) fn tidy(&mut self, options: &Options) -> Result<()> {
+        for shelf in &self.shelves {
+            create_folders(&*self.disk, shelf)?;
+            for name in self.disk.list(shelf)?.iter().filter(|name| name.ends_with(UNFINISHED)) {
+                self.disk.remove(&shelf.join(name))?;
+            }
+            // That run may have stopped between a change to the folder and its sync.
+            self.disk.sync_folder(shelf)?;
+        }
+        let log = self.shelf(Shelf::Log);
+        let is_elsewhere = log != self.root && log != self.root.join("commitlog");
+        let volumes = [&*self.root].into_iter().chain(is_elsewhere.then_some(log));
+        self.reserves = volumes
+            .map(|path| Reserve::open(self.disk.clone(), path, options.segment_bytes))
+            .collect::<Result<_>>()?;
+        Ok(())
     }
 
     fn load_or_create_id(&self) -> Result<u64> {
         let path = self.root.join("identity");
-        match self.load(&path) {
-            Err(StoreError::Io(error)) if error.kind() == io::ErrorKind::NotFound => {
-                for shelf in [Shelf::Log, Shelf::Snapshot] {
-                    if !self.list(shelf)?.is_empty() {
-                        return Err(StoreError::Foreign(self.shelf(shelf).to_owned()));
-                    }
-                }
-                let id = fastrand::u64(..);
-                self.save(&path, &encode(&id))?;
-                Ok(id)
-            }
-            loaded => loaded,
+        if let Some(id) = self.load_if_present(&path)? {
+            return Ok(id);
         }
+        for shelf in [Shelf::Log, Shelf::Snapshot] {
+            if !self.list(shelf)?.is_empty() {
+                return Err(StoreError::Foreign(self.shelf(shelf).to_owned()));
+            }
+        }
+        let id = fastrand::u64(..);
+        self.save(&path, &encode(&id)).map(|()| id)
+    }
+
+    fn load_set_aside(&mut self) -> Result<()> {
+        let path = self.root.join("set-aside");
+        self.set_aside = self.load_if_present(&path)?.unwrap_or_default();
+        let bounds = self.set_aside.iter().flat_map(|range| [range.start, range.end]);
+        let is_possible =
+            |range: &Range<Position>| !range.is_empty() && range.end - range.start <= u32::MAX.into();
+        if !bounds.chain([POSITION_MAX]).is_sorted() || !self.set_aside.iter().all(is_possible) {
+            return Err(StoreError::damaged(path, 0, "its ranges are out of order"));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn save_set_aside(&mut self, ranges: Vec<Range<Position>>) -> Result<()> {
+        if ranges != self.set_aside {
+            self.save(&self.root.join("set-aside"), &encode(&ranges))?;
+            self.set_aside = ranges;
+        }
+        Ok(())
+    }
+
+    /// Frees the positions that a truncation has cut, for new records.
+    pub(crate) fn forget_set_aside_from(&mut self, end: Position) -> Result<()> {
+        let clipped = self.set_aside.iter().map(|range| range.start..range.end.min(end));
+        self.save_set_aside(clipped.filter(|range| !range.is_empty()).collect())
+    }
+
+    pub(crate) fn log_reserve(&self) -> &Reserve {
+        self.reserves.last().expect("the root has one")
     }
 
     pub(crate) fn id(&self) -> u64 {
@@ -105,10 +166,8 @@ impl Folder {
         self.root.join("synced")
     }
 
-    pub(crate) fn cut_path(&self, position: Position, now_ms: u64) -> Result<PathBuf> {
-        let folder = self.root.join("cut");
-        create_folders(&*self.disk, &folder)?;
-        Ok(folder.join(format!("{position:020}-{now_ms}")))
+    pub(crate) fn cut_path(&self, position: Position, now_ms: u64) -> PathBuf {
+        self.shelf(Shelf::Cut).join(format!("{position:020}-{now_ms}"))
     }
 
     /// The positions of the files on a shelf, rising.
@@ -118,6 +177,7 @@ impl Folder {
             .iter()
             .filter(|name| name.len() == 20)
             .filter_map(|name| name.parse().ok().map(Position))
+            .filter(|&position| position < POSITION_MAX)
             .collect();
         positions.sort_unstable();
         Ok(positions)
@@ -140,17 +200,25 @@ impl Folder {
     pub(crate) fn replace(
         &self,
         path: &Path,
-        fill: impl FnOnce(&dyn WriteFile) -> Result<()>,
+        claim: Claim,
+        fill: impl Fn(&dyn WriteFile) -> Result<()>,
     ) -> Result<Arc<dyn WriteFile>> {
         let unfinished = path.with_extension(UNFINISHED);
-        let file = self.disk.open_for_writing(&unfinished)?;
-        if let Err(error) = file.truncate(0).map_err(StoreError::from).and_then(|()| fill(&*file)) {
-            // The disk may be full, and then the space matters more than a second error.
-            self.disk.remove(&unfinished).ok();
-            return Err(error);
+        let attempt = || -> Result<()> {
+            let file = self.disk.open_for_writing(&unfinished)?;
+            file.truncate(0)?;
+            fill(&*file)?;
+            Ok(self.disk.rename(&unfinished, path)?)
+        };
+        // The disk may be full, and then the space matters more than a second error.
+        let attempt = || attempt().inspect_err(|_| drop(self.disk.remove(&unfinished)));
+        match claim {
+            Claim::FreeSpace => attempt()?,
+            Claim::ReserveToo if path.parent() == Some(self.shelf(Shelf::Log)) => {
+                self.log_reserve().draw_for(attempt)?
+            }
+            Claim::ReserveToo => self.reserves[0].draw_for(attempt)?,
         }
-        self.disk.rename(&unfinished, path)?;
-        drop(file);
         // Opened again so that later errors give the final name.
         Ok(self.disk.open_for_writing(path)?)
     }
@@ -159,16 +227,24 @@ impl Folder {
     pub(crate) fn replace_durably(
         &self,
         path: &Path,
-        fill: impl FnOnce(&dyn WriteFile) -> Result<()>,
+        claim: Claim,
+        fill: impl Fn(&dyn WriteFile) -> Result<()>,
     ) -> Result<Arc<dyn WriteFile>> {
-        let file = self.replace(path, |file| fill(file).and_then(|()| Ok(file.sync()?)))?;
+        let file = self.replace(path, claim, |file| fill(file).and_then(|()| Ok(file.sync()?)))?;
         self.disk.sync_folder(path.parent().expect("store files are in a folder"))?;
         Ok(file)
     }
 
     /// Saves what [`encode`] made.
     pub(crate) fn save(&self, path: &Path, encoded: &[u8]) -> Result<()> {
-        self.replace_durably(path, |file| Ok(file.write_at(0, encoded)?)).map(drop)
+        self.replace_durably(path, Claim::ReserveToo, |file| Ok(file.write_at(0, encoded)?)).map(drop)
+    }
+
+    pub(crate) fn load_if_present<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>> {
+        match self.load(path) {
+            Err(StoreError::Io(error)) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            loaded => loaded.map(Some),
+        }
     }
 
     /// Reads back what [`encode`] made.

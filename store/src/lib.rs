@@ -8,11 +8,13 @@
 //!
 //! Nothing here starts a thread or reads a clock except [`Workers`], so a test can drive every step itself.
 //!
-//! Lock order: `keeper`, `filing`, `carrying`, `syncing`, `writer`, `state`, then `spare` or `ready_snapshot`. No disk I/O happens under `state`, except to
-//! create a segment that was not prepared in time.
+//! Lock order: `keeper`, `filing`, `carrying`, `syncing`, `writer`, `state`, `spare`, then any one of
+//! `ready_snapshot`, `retention` and a reserve. No disk I/O happens under `state`, except to create a segment
+//! that was not prepared in time.
 
 mod append;
 mod catalog;
+mod check;
 mod checkpoint;
 pub mod disk;
 mod error;
@@ -21,18 +23,23 @@ mod flush;
 mod folder;
 mod index;
 mod log;
+mod mark;
 mod read;
 mod recovery;
+mod reserve;
 mod retention;
+mod salvage;
 mod snapshot;
+mod space;
 mod state;
+mod tail;
 mod timers;
 mod waiters;
 mod workers;
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use apogee_message::Position;
 use parking_lot::{Mutex, RwLock};
@@ -42,13 +49,15 @@ pub use catalog::{
     Catalog, Group, GroupConfig, Moment, OpenTransaction, QUEUE_COUNT_MAX, Queue, QueueKey, Topic,
     TopicConfig, TopicId,
 };
+pub use check::{Finding, LostMessages, Remedy, Report, check, set_aside};
 pub use error::StoreError;
 pub use expiry::SegmentInfo;
 pub use index::QueueEntry;
 pub use log::control::Change;
 pub use log::seal::{Kind, Role};
 pub use read::{Location, Reader, Wait, decode_verified};
-pub use retention::Retention;
+pub use retention::{Retention, Verdict};
+pub use space::Status;
 pub use timers::TimerQueue;
 pub use waiters::Arrival;
 pub use workers::{Workers, now_ms};
@@ -58,7 +67,7 @@ pub struct Options {
     pub root: PathBuf,
     /// Where the segments are, if not in `commitlog` under the root.
     pub log_folder: Option<PathBuf>,
-    /// The size of new segments.
+    /// The size of new segments, unless the disk is small or nearly full.
     pub segment_bytes: u64,
     /// Whether a record becomes visible only once it is synced, rather than once it is written.
     pub sync_before_visible: bool,
@@ -96,6 +105,8 @@ pub struct Store {
     synced: AtomicPosition,
     visible: AtomicPosition,
     retention: Mutex<Option<Retention>>,
+    has_warned_of_shortage: AtomicBool,
+    given_up_count: AtomicU64,
     pace: flush::Pace,
     alarms: workers::Alarms,
     /// Set by the first failed write or sync of the log. From then on nothing is accepted.

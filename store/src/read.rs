@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::disk::Access;
 use crate::error::{Result, StoreError};
 use crate::index::{self, key_hash};
-use crate::log::{MESSAGE_MAGIC, PREFIX_BYTES, is_plausible_size, prefix, seal};
+use crate::log::segment::Segment;
+use crate::log::{MESSAGE_MAGIC, PREFIX_BYTES, decode_message, is_plausible_size, prefix, seal};
 use crate::state::{State, View};
 use crate::{Kind, QueueEntry, QueueKey, Store};
 
@@ -55,12 +56,19 @@ impl Reader {
     #[inline]
     pub fn read(&self, location: Location, out: &mut Vec<u8>) -> Result<Kind> {
         let Location { position, size } = location;
+        if size == 0 {
+            return Err(StoreError::SetAside);
+        }
         let segment = self.view.segment(position).ok_or(StoreError::Gone)?;
+        if !is_plausible_size(size as usize, segment.end - position) {
+            return Err(unreadable(segment, position));
+        }
         let start = out.len();
         segment.file.read(position - segment.start, size as usize, self.access(position), out)?;
-        let Some(marks) = seal::unseal(&mut out[start..], position, self.store_id) else {
+        let marks = seal::unseal(&mut out[start..], position, self.store_id);
+        let Some(marks) = marks.filter(|_| decode_message(&out[start..]).is_some()) else {
             out.truncate(start);
-            return Err(segment.damaged(position, "the checksum of the message there does not match"));
+            return Err(unreadable(segment, position));
         };
         record::set_store_host(out, start, self.store_host);
         Ok(marks.kind)
@@ -78,6 +86,9 @@ impl Reader {
             return Err(StoreError::Gone);
         }
         let Some(segment) = self.view.segment(position) else { return Ok(None) };
+        if segment.set_aside_at(position).is_some() {
+            return Err(StoreError::SetAside);
+        }
         let room = segment.end.min(self.visible.end).0.saturating_sub(position.0);
         if room < PREFIX_BYTES as u64 {
             return Ok(None);
@@ -103,10 +114,18 @@ impl Reader {
     }
 }
 
+#[cold]
+fn unreadable(segment: &Segment, position: Position) -> StoreError {
+    match segment.set_aside_at(position) {
+        Some(_) => StoreError::SetAside,
+        None => segment.damaged(position, "the checksum of the message there does not match"),
+    }
+}
+
 /// Decodes the record at the front of bytes that a [`Reader`] gave.
 #[inline]
 pub fn decode_verified(bytes: &[u8]) -> Record<'_> {
-    Record::decode(bytes).expect("its checksum held, so we wrote it")
+    Record::decode(bytes).expect("the reader has decoded it once")
 }
 
 impl Store {
@@ -147,9 +166,19 @@ impl Store {
             state.open_part.read_entries(key, offsets, out);
             return Ok(reader);
         }
+        let queue = state.catalog.queue(key);
         drop(state);
-        let found = index::read_entries(&reader.view.parts, key, offsets, wait.access(), out)?;
-        if found { Ok(reader) } else { Err(StoreError::Gone) }
+        if !index::read_entries(&reader.view.parts, key, offsets.clone(), wait.access(), out)? {
+            // An offset that its queue has and no index does belonged to a message that was set aside.
+            if !queue.is_some_and(|queue| (queue.min_offset..queue.max_offset).contains(&offsets.start)) {
+                return Err(StoreError::Gone);
+            }
+            out.push(QueueEntry {
+                location: Location { position: reader.visible.start, size: 0 },
+                tag_hash: 0,
+            });
+        }
+        Ok(reader)
     }
 
     /// The store time of one message of a queue.
@@ -165,10 +194,14 @@ impl Store {
         let mut candidates = queue.min_offset..queue.max_offset;
         while !candidates.is_empty() {
             let middle = candidates.start.midpoint(candidates.end);
-            match self.store_time_ms(key, middle, wait) {
-                Ok(stored_ms) if stored_ms >= time_ms => candidates.end = middle,
-                Ok(_) | Err(StoreError::Gone) => candidates.start = middle + 1,
-                Err(error) => return Err(error),
+            // A message that was set aside counts as stored with the next.
+            let mut times =
+                (middle..candidates.end).map(|offset| (offset, self.store_time_ms(key, offset, wait)));
+            match times.find(|(_, time)| !matches!(time, Err(StoreError::SetAside))) {
+                None => candidates.end = middle,
+                Some((_, Ok(stored_ms))) if stored_ms >= time_ms => candidates.end = middle,
+                Some((offset, Ok(_) | Err(StoreError::Gone))) => candidates.start = offset + 1,
+                Some((_, Err(error))) => return Err(error),
             }
         }
         Ok(candidates.start)
@@ -197,7 +230,10 @@ impl Store {
             hits.dedup();
             for position in hits.into_iter().filter(|&position| position > created.position) {
                 buffer.clear();
-                let kind = reader.read_at(position, &mut buffer)?;
+                let kind = match reader.read_at(position, &mut buffer) {
+                    Err(StoreError::SetAside) => continue,
+                    read => read?,
+                };
                 let Record { message, placement } = decode_verified(&buffer);
                 let labels = Labels::of(message.properties);
                 let has_key = labels.unique_id == Some(key) || labels.keys().any(|found| found == key);

@@ -30,22 +30,28 @@ impl Snapshot {
     }
 }
 
-/// Loads the newest whole snapshot. With none, the catalog is empty, provided that the log has its first segment.
-pub(crate) fn load_newest(folder: &Folder) -> Result<(Catalog, Position)> {
+pub(crate) fn load(folder: &Folder, position: Position) -> Result<Catalog> {
+    let path = folder.path(Shelf::Snapshot, position);
+    let (found, mut catalog): (Position, Catalog) = folder.load(&path)?;
+    if found != position || !catalog.is_possible_at(position) {
+        return Err(StoreError::damaged(path, 0, "it holds no snapshot of that position"));
+    }
+    catalog.restore();
+    Ok(catalog)
+}
+
+/// Loads the newest whole snapshot up to `limit`. With none, the catalog is empty, provided that the log has its
+/// first segment.
+pub(crate) fn load_newest(folder: &Folder, limit: Position) -> Result<(Catalog, Position)> {
     let mut first_damage = None;
-    for position in folder.list(Shelf::Snapshot)?.into_iter().rev() {
-        let path = folder.path(Shelf::Snapshot, position);
-        let damage = match folder.load::<(Position, Catalog)>(&path) {
-            Ok((found, mut catalog)) if found == position => {
-                catalog.restore();
-                return Ok((catalog, position));
+    for position in folder.list(Shelf::Snapshot)?.into_iter().rev().filter(|&position| position <= limit) {
+        match load(folder, position) {
+            Err(damage @ StoreError::Damaged { .. }) => {
+                tracing::warn!("{damage}; replaying the log from before it");
+                first_damage.get_or_insert(damage);
             }
-            Ok(_) => StoreError::damaged(path, 0, "it holds the snapshot of another position"),
-            Err(damage @ StoreError::Damaged { .. }) => damage,
-            Err(error) => return Err(error),
-        };
-        tracing::warn!("{damage}; replaying the log from before it");
-        first_damage.get_or_insert(damage);
+            loaded => return Ok((loaded?, position)),
+        }
     }
     match first_damage {
         Some(damage) if folder.list(Shelf::Log)?.first() != Some(&Position(0)) => Err(damage),

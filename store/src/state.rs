@@ -1,10 +1,10 @@
 //! Everything under the state lock, and the one path by which a record takes effect.
 
-use std::collections::VecDeque;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::collections::{BTreeMap, VecDeque};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use apogee_message::{Position, Record};
+use apogee_message::{Placement, Position, Record};
 
 use crate::append::Staged;
 use crate::index::{MemoryIndex, Part};
@@ -12,11 +12,24 @@ use crate::log::control::Control;
 use crate::log::seal::{Marks, Settles};
 use crate::log::segment::Segment;
 use crate::snapshot::Snapshot;
-use crate::waiters::Waiters;
+use crate::waiters::{UNFILED_PARTS_MAX, Waiters};
 use crate::{Catalog, Change, Kind, Location, Moment, OpenTransaction, QueueKey};
 
 /// What records hold in place of the broker's address, which may change and is filled in on reading.
-pub(crate) const NO_HOST: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
+pub(crate) const NO_HOST: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
+
+/// A timer has its ordinal there instead, so that it keeps it when timers before it are set aside.
+pub(crate) fn ordinal_as_host(ordinal: u32) -> SocketAddr {
+    (Ipv4Addr::from_bits(ordinal), 0).into()
+}
+
+/// The ordinal in a timer's record as it is stored.
+pub(crate) fn timer_ordinal(stored: &Placement) -> u32 {
+    match stored.store_host.ip() {
+        IpAddr::V4(ip) => ip.to_bits() & Marks::ORDINAL_MASK,
+        IpAddr::V6(_) => 0,
+    }
+}
 
 /// The files that readers use. It is replaced and never changed, so they need no lock, and a file that has
 /// expired stays readable until its last reader is done.
@@ -54,6 +67,11 @@ pub(crate) struct State {
     pub(crate) store_host: SocketAddr,
     /// Where the log ended at start-up. What came before may not be in the page cache.
     pub(crate) opened_at: Position,
+    /// Why the disk has no space for new messages.
+    shortage: Option<String>,
+    /// Why the oldest of `unfiled` could not be written.
+    pub(crate) filing_failure: Option<String>,
+    pub(crate) expired_unread: BTreeMap<Arc<str>, u64>,
     key_index: bool,
 }
 
@@ -82,8 +100,28 @@ impl State {
             timer_alarm_ms: 0,
             store_host: NO_HOST,
             opened_at: end,
+            shortage: None,
+            filing_failure: None,
+            expired_unread: BTreeMap::new(),
             key_index,
         }
+    }
+
+    /// Why new messages are refused, if they are.
+    #[inline]
+    pub(crate) fn refusal(&self) -> Option<&str> {
+        let filing_failure =
+            || self.filing_failure.as_deref().filter(|_| self.unfiled.len() >= UNFILED_PARTS_MAX);
+        self.shortage.as_deref().or_else(filing_failure)
+    }
+
+    pub(crate) fn set_shortage(&mut self, shortage: Option<String>) {
+        match (&self.shortage, &shortage) {
+            (None, Some(cause)) => tracing::error!("refusing sends: {cause}"),
+            (Some(_), None) => tracing::info!("the disk has space again; accepting sends"),
+            _ => {}
+        }
+        self.shortage = shortage;
     }
 
     /// Applies the message record at the end of the log.
@@ -145,6 +183,7 @@ impl State {
         self.advance(size, time_ms);
         match control {
             Control::Checkpoint => self.close_part(),
+            Control::NewTopic { id, name, config } => self.catalog.create_topic(id, name, config, at),
             Control::Change(change) => {
                 if let Change::DeleteTopic { name } = &change
                     && let Some(topic) = self.catalog.topic(name)
@@ -168,7 +207,7 @@ impl State {
         self.catalog.newest_ms = self.catalog.newest_ms.max(time_ms);
     }
 
-    fn close_part(&mut self) {
+    pub(crate) fn close_part(&mut self) {
         let mut part = std::mem::replace(&mut self.open_part, MemoryIndex::new(self.end, self.key_index));
         if part.has_messages() {
             part.info.end = self.end;

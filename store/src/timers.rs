@@ -10,9 +10,10 @@ use std::ops::ControlFlow;
 use apogee_message::{Message, Position, Record, properties};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Result, StoreError};
+use crate::error::Result;
 use crate::index::Part;
 use crate::log::seal::Settles;
+use crate::reserve::Reserve;
 use crate::waiters::has_room;
 use crate::{Change, Kind, Location, Locked, Reader, Role, Store, Wait, decode_verified};
 
@@ -21,6 +22,8 @@ const TIMERS_PER_STEP: usize = 1024;
 const BYTES_PER_STEP: u64 = 1 << 20;
 /// How many timers of one part are read ahead.
 const READ_AHEAD: usize = 100;
+/// How long timers wait when the disk is too full for their copies.
+const FULL_DISK_PAUSE_MS: u64 = 1000;
 const BEGINNING: (u64, Position) = (0, Position(0));
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,6 +85,17 @@ impl PendingTimers {
         if part.count == 0 {
             self.0.remove(&start);
         }
+    }
+
+    /// Gives how many timers still waited in those parts.
+    pub(crate) fn remove_parts_before(&mut self, position: Position) -> u64 {
+        let kept = Self(self.0.split_off(&position));
+        std::mem::replace(self, kept).count()
+    }
+
+    pub(crate) fn is_possible_at(&self, position: Position) -> bool {
+        let bit_count = |bits: &[u64]| bits.iter().map(|word| u64::from(word.count_ones())).sum::<u64>();
+        self.0.iter().all(|(&start, part)| start < position && bit_count(&part.bits) == u64::from(part.count))
     }
 
     pub(crate) fn count(&self) -> u64 {
@@ -173,16 +187,14 @@ impl Store {
         if !has_room(&self.state.lock()) {
             return self.flush().map(|()| Some(now_ms + 1));
         }
+        if self.folder.reserves.iter().any(Reserve::is_low) {
+            return Ok(Some(now_ms + FULL_DISK_PAUSE_MS));
+        }
         let released = queue.take_due(self, now_ms).and_then(|(due, next_ms)| {
             self.state.lock().timer_alarm_ms = next_ms.unwrap_or(u64::MAX);
             if !due.is_empty() {
-                // A message that cannot be read must not hold up the others. It stays pending, so it is not lost.
-                let on_damage = |error| {
-                    tracing::error!("a delayed message cannot be delivered: {error}");
-                    Ok(())
-                };
-                self.settle_timers(due, |_| Role::Queued, on_damage, now_ms)?;
-                self.flush()?;
+                let settled = self.settle_timers(due, |_| Role::Queued, now_ms);
+                self.flush().and(settled)?;
             }
             Ok(next_ms)
         });
@@ -203,7 +215,7 @@ impl Store {
             let Some(last) = timers.last() else { break };
             from = last.order_of_next();
             let carrying = self.carrying.write();
-            self.settle_timers(timers, |timer| Role::Timer { due_ms: timer.due_ms }, Err, now_ms)?;
+            self.settle_timers(timers, |timer| Role::Timer { due_ms: timer.due_ms }, now_ms)?;
             self.flush()?;
             drop(carrying);
             self.file_parts()?;
@@ -216,27 +228,28 @@ impl Store {
         &self,
         mut timers: Vec<Timer>,
         role: impl Fn(&Timer) -> Role,
-        on_damage: impl Fn(StoreError) -> Result<()>,
         now_ms: u64,
     ) -> Result<()> {
         let reader = self.keep_pending(&mut timers);
-        let (mut records, mut starts) = (Vec::new(), Vec::with_capacity(timers.len()));
+        let (mut records, mut readable) = (Vec::new(), Vec::with_capacity(timers.len()));
+        // A timer that the disk fails to give stays pending, and does not hold up those after it.
+        let mut outcome = Ok(());
         for timer in &timers {
             let start = records.len();
-            starts.push(match reader.read(timer.location, &mut records) {
-                Ok(_) => Some(start),
-                Err(damage @ StoreError::Damaged { .. }) => on_damage(damage).map(|()| None)?,
-                Err(error) => return Err(error),
-            });
+            match self.read_or_give_up(&reader, timer.location, &mut records, now_ms) {
+                Ok(is_whole) => readable.push((timer, is_whole.then_some(start))),
+                Err(error) => outcome = Err(error),
+            }
         }
         let mut log = self.lock();
-        for (timer, start) in timers.iter().zip(starts) {
-            if let Some(start) = start {
-                log.settle_timer(timer, &decode_verified(&records[start..]).message, role(timer), now_ms)?;
+        for (timer, start) in readable {
+            match start.map(|start| decode_verified(&records[start..]).message) {
+                Some(message) => log.settle_timer(timer, &message, role(timer), now_ms)?,
+                None => drop(log.cancel_timer(timer, now_ms)?),
             }
             log.state.open_part.forget_timer(timer);
         }
-        Ok(())
+        outcome
     }
 
     /// Drops the settled ones from `timers`, and gives a reader for the rest.

@@ -13,7 +13,7 @@ use crate::{QueueKey, Store, TopicId};
 
 /// Producers wait when this much is staged, or this many index parts wait for their files.
 const STAGED_BYTES_MAX: usize = 4 << 20;
-const UNFILED_PARTS_MAX: usize = 2;
+pub(crate) const UNFILED_PARTS_MAX: usize = 2;
 
 #[derive(Default)]
 pub(crate) struct Waiters {
@@ -122,7 +122,9 @@ impl Store {
     /// Pending while the disk is behind, so that what waits for it in memory stays bounded.
     pub fn poll_room(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut state = self.state.lock();
-        if has_room(&state) || self.failure.get().is_some() {
+        // Parts that cannot be filed make appends fail, so there is nothing to wait for.
+        let is_refusing = state.filing_failure.is_some() && state.staged.bytes.len() < STAGED_BYTES_MAX;
+        if has_room(&state) || is_refusing || self.failure.get().is_some() {
             return Poll::Ready(());
         }
         state.waiters.for_room.push(cx.waker().clone());

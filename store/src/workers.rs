@@ -54,6 +54,7 @@ pub(crate) struct Alarms {
     pub(crate) indexer: Alarm,
     pub(crate) keeper: Alarm,
     pub(crate) timers: Alarm,
+    pub(crate) cleaner: Alarm,
 }
 
 pub struct Workers {
@@ -71,9 +72,10 @@ impl Workers {
             "indexer",
             |alarms| &alarms.indexer,
             |store| {
-                store.file_parts()?;
-                store.repair_parts()?;
-                store.prepare_segment().map(|()| INDEXER_TICK)
+                // Each goes on whatever becomes of the others.
+                let outcomes =
+                    [store.file_parts(), store.watch_disk(), store.prepare_segment(), store.repair_parts()];
+                outcomes.into_iter().collect::<Result<()>>().map(|()| INDEXER_TICK)
             },
         )?;
         let mut tidied = Instant::now();
@@ -101,6 +103,14 @@ impl Workers {
                 Ok(next_ms.map_or(TICK, |next_ms| {
                     Duration::from_millis(next_ms).saturating_sub(since_epoch()).min(TICK)
                 }))
+            },
+        )?;
+        workers.spawn(
+            "cleaner",
+            |alarms| &alarms.cleaner,
+            |store| {
+                let has_more = store.enforce_retention(now_ms(), jiff::Zoned::now().hour() as u8)?;
+                Ok(if has_more { Duration::ZERO } else { TICK })
             },
         )?;
         Ok(workers)
@@ -145,8 +155,8 @@ impl Workers {
 
     fn join(&mut self) {
         self.stopping.store(true, Ordering::Release);
-        let Alarms { flusher, indexer, keeper, timers } = &self.store.alarms;
-        [flusher, indexer, keeper, timers].into_iter().for_each(Alarm::ring);
+        let Alarms { flusher, indexer, keeper, timers, cleaner } = &self.store.alarms;
+        [flusher, indexer, keeper, timers, cleaner].into_iter().for_each(Alarm::ring);
         for thread in self.threads.drain(..) {
             thread.join().expect("a store thread panicked");
         }

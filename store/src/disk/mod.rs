@@ -2,13 +2,15 @@
 //!
 //! What the store assumes: a write, a new size or a change to a folder may be lost, torn at sector bounds or
 //! reordered until the file or the folder is synced. Every error names its file.
+//!
+//! The syncs track their callers so that a fake can leave out one of them and show that it is needed.
 
 mod os;
 mod system;
 
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::{fmt, io};
 
 pub use os::OsDisk;
 
@@ -17,6 +19,7 @@ pub trait Disk: Send + Sync {
     fn create_folder(&self, path: &Path) -> io::Result<()>;
     /// The names in a folder.
     fn list(&self, folder: &Path) -> io::Result<Vec<String>>;
+    #[track_caller]
     fn sync_folder(&self, path: &Path) -> io::Result<()>;
     /// Opens a file, creating it empty if need be.
     fn open_for_writing(&self, path: &Path) -> io::Result<Arc<dyn WriteFile>>;
@@ -36,6 +39,7 @@ pub trait WriteFile: Send + Sync {
     fn clear_from(&self, offset: u64) -> io::Result<()>;
     /// Extends the file with zeros and claims the space for them.
     fn allocate(&self, len: u64) -> io::Result<()>;
+    #[track_caller]
     fn sync(&self) -> io::Result<()>;
 }
 
@@ -58,4 +62,21 @@ pub enum Access {
 pub struct Space {
     pub total_bytes: u64,
     pub free_bytes: u64,
+}
+
+impl Space {
+    pub fn used_bytes(self) -> u64 {
+        self.total_bytes.saturating_sub(self.free_bytes)
+    }
+
+    pub(crate) fn is_used_above(self, percent: u8) -> bool {
+        u128::from(self.used_bytes()) * 100 > u128::from(self.total_bytes) * u128::from(percent)
+    }
+}
+
+impl fmt::Display for Space {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let percent = 100.0 * self.used_bytes() as f64 / self.total_bytes.max(1) as f64;
+        write!(f, "{percent:.1}% full, with {} MiB free", self.free_bytes >> 20)
+    }
 }

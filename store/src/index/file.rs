@@ -19,6 +19,8 @@ use super::{MemoryIndex, PartInfo, QueueEntry, Run, entry_of};
 use crate::disk::{Access, WriteFile};
 use crate::error::{Result, StoreError};
 use crate::folder::{self, Folder, Shelf};
+use crate::log::POSITION_MAX;
+use crate::reserve::Claim;
 use crate::timers::Timer;
 use crate::{Location, QueueKey, TopicId};
 
@@ -50,7 +52,17 @@ impl FileIndex {
     /// Writes the file, without syncing it.
     pub(crate) fn write(folder: &Folder, index: &MemoryIndex) -> Result<Arc<Self>> {
         let path = folder.path(Shelf::Index, index.info.start);
-        folder.replace(&path, |file| write_tables(file, seed(folder, index.info), index))?;
+        folder
+            .replace(&path, Claim::ReserveToo, |file| write_tables(file, seed(folder, index.info), index))?;
+        Self::open(folder, index.info)
+    }
+
+    /// For a part that a snapshot already lists.
+    pub(crate) fn write_durably(folder: &Folder, index: &MemoryIndex) -> Result<Arc<Self>> {
+        let path = folder.path(Shelf::Index, index.info.start);
+        folder.replace_durably(&path, Claim::ReserveToo, |file| {
+            write_tables(file, seed(folder, index.info), index)
+        })?;
         Self::open(folder, index.info)
     }
 
@@ -68,6 +80,15 @@ impl FileIndex {
             return Err(StoreError::damaged(&blocks.path, blocks.file.size(), "it has the wrong length"));
         }
         Ok(Arc::new(Self { info, blocks, queues, entries, keys, timers }))
+    }
+
+    pub(crate) fn verify(&self) -> Result<()> {
+        self.blocks.verify()
+    }
+
+    /// Callers step through the tables by what they read, and would never finish with rows that break their order.
+    fn require(&self, is_in_order: bool) -> Result<()> {
+        if is_in_order { Ok(()) } else { Err(self.blocks.damage(0, "its rows contradict each other")) }
     }
 
     pub(crate) fn is_damaged(&self) -> bool {
@@ -94,6 +115,7 @@ impl FileIndex {
         access: Access,
         out: &mut Vec<QueueEntry>,
     ) -> Result<()> {
+        self.require(rows.end <= self.entries.len)?;
         self.entries.read(&self.blocks, rows, access, |row| out.push(entry_of(self.info.start, &row)))
     }
 
@@ -106,6 +128,7 @@ impl FileIndex {
         self.keys.read(&self.blocks, end.saturating_sub(limit)..end, Access::Blocking, |[found, at]| {
             hits.extend((found == hash).then(|| position(at)));
         })?;
+        self.require(hits.is_sorted() && hits.last().is_none_or(|&last| last < before))?;
         hits.reverse();
         Ok(hits)
     }
@@ -121,12 +144,13 @@ impl FileIndex {
         let mut timers = Vec::new();
         self.timers
             .read(&self.blocks, start..start + limit, Access::Blocking, |row| timers.push(timer(row)))?;
+        self.require([from].into_iter().chain(timers.iter().map(Timer::order)).is_sorted())?;
         Ok(timers)
     }
 }
 
 fn queue_of([topic, queue_id, offset_high, offset_low, count, first_row]: [u32; 6]) -> (QueueKey, Run) {
-    let first_offset = join(offset_high, offset_low);
+    let first_offset = join(offset_high, offset_low).min(POSITION_MAX.0);
     let run = Run { offsets: first_offset..first_offset + u64::from(count), first_row: first_row as usize };
     (QueueKey { topic: TopicId(topic), queue_id }, run)
 }

@@ -82,6 +82,19 @@ impl MemoryIndex {
         }
     }
 
+    /// Passes over the offsets before `offset`, whose messages were set aside. They get entries of no size.
+    pub(crate) fn skip_offsets(&mut self, key: QueueKey, offset: u64) {
+        if let Some(entries) = self.queues.get_mut(&key) {
+            let count = offset.saturating_sub(entries.offsets().end) as usize;
+            entries.rows.extend(std::iter::repeat_n(EntryRow::default(), count));
+        }
+    }
+
+    /// Passes over the ordinals before `ordinal`, whose timers were set aside.
+    pub(crate) fn skip_timers(&mut self, ordinal: u32) {
+        self.timer_count = self.timer_count.max(ordinal);
+    }
+
     pub(crate) fn is_full(&self) -> bool {
         self.heap_bytes >= HEAP_BYTES_MAX
     }

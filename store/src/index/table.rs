@@ -111,14 +111,27 @@ pub(super) struct Blocks {
 impl Blocks {
     fn read(&self, block_number: usize, access: Access, buffer: &mut Vec<u8>) -> Result<()> {
         let offset = (block_number * BLOCK_BYTES) as u64;
+        if offset + BLOCK_BYTES as u64 > self.file.size() {
+            return Err(self.damage(self.file.size(), "it ends too soon"));
+        }
         buffer.clear();
         self.file.read(offset, BLOCK_BYTES, access, buffer)?;
         let (content, stored) = buffer.split_at(BLOCK_BYTES - CHECKSUM_BYTES);
         if checksum(self.seed, block_number, content) != stored {
-            self.damaged.store(true, Ordering::Relaxed);
-            return Err(StoreError::damaged(&self.path, offset, "its checksum does not match"));
+            return Err(self.damage(offset, "its checksum does not match"));
         }
         Ok(())
+    }
+
+    pub(super) fn verify(&self) -> Result<()> {
+        let mut buffer = Vec::new();
+        (0..self.file.size() as usize / BLOCK_BYTES)
+            .try_for_each(|block| self.read(block, Access::Blocking, &mut buffer))
+    }
+
+    pub(super) fn damage(&self, offset: u64, cause: &str) -> StoreError {
+        self.damaged.store(true, Ordering::Relaxed);
+        StoreError::damaged(&self.path, offset, cause)
     }
 }
 
@@ -132,7 +145,7 @@ pub(super) struct TableWriter<'a> {
 
 impl<'a> TableWriter<'a> {
     pub(super) fn new(file: &'a dyn WriteFile, seed: u32) -> Self {
-        Self { file, seed, buffer: Vec::with_capacity(WRITE_BYTES), block_count: 0 }
+        Self { file, seed, buffer: Vec::new(), block_count: 0 }
     }
 
     pub(super) fn write<const WORDS: usize>(

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CONTROL_MAGIC, PREFIX_BYTES, write_prefix};
 use crate::folder::FORMAT;
-use crate::{GroupConfig, QueueKey, TopicConfig};
+use crate::{GroupConfig, QueueKey, TopicConfig, TopicId};
 
 /// A change to the [`Catalog`](crate::Catalog). One that names something absent has no effect.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +78,12 @@ pub(crate) enum Control {
     /// Ends an index part. Being in the log, the bounds of the parts are the same in every replay.
     Checkpoint,
     Change(Change),
+    /// Creates a topic. With its id in the log, the loss of one such record does not renumber later topics.
+    NewTopic {
+        id: TopicId,
+        name: Arc<str>,
+        config: TopicConfig,
+    },
 }
 
 impl Control {

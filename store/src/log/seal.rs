@@ -4,8 +4,8 @@
 //! checksum covers the record with its position filled in, and is seeded with the marks and the store's id.
 //! So it also proves that a position is a record boundary, and that the record belongs to this log.
 
-use apogee_message::Position;
 use apogee_message::record::POSITION_FIELD;
+use apogee_message::{Placement, Position};
 
 /// What becomes of a message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,8 +44,12 @@ pub(crate) struct Marks {
     pub(crate) settles: Settles,
 }
 
+/// Marks a record that was written when all before it was synced. If it is whole, no earlier record can be torn.
+/// It speaks of one disk, so whoever copies records to another must seal them again.
+const FOLLOWS_SYNC: u32 = 1 << 31;
+
 impl Marks {
-    const ORDINAL_MASK: u32 = (1 << 24) - 1;
+    pub(crate) const ORDINAL_MASK: u32 = (1 << 24) - 1;
 
     fn to_bits(self) -> u32 {
         (self.kind as u32) << 28
@@ -57,7 +61,7 @@ impl Marks {
     }
 
     fn from_bits(bits: u32) -> Option<Self> {
-        let kind = *[Kind::Queued, Kind::Timer, Kind::Half].get(bits as usize >> 28)?;
+        let kind = *[Kind::Queued, Kind::Timer, Kind::Half].get(bits as usize >> 28 & 0x7)?;
         let settles = [Settles::Nothing, Settles::Timer(bits & Self::ORDINAL_MASK), Settles::Transaction];
         Some(Self { kind, settles: *settles.get(bits as usize >> 24 & 0xF)? })
     }
@@ -70,8 +74,8 @@ impl Marks {
 
 /// Adds the checksum to a record that has its marks.
 #[inline]
-pub(crate) fn seal(record: &mut [u8], position: Position, store_id: u64) {
-    let marks = swap_field(record, position.0) as u32;
+pub(crate) fn seal(record: &mut [u8], position: Position, follows_sync: bool, store_id: u64) {
+    let marks = swap_field(record, position.0) as u32 | if follows_sync { FOLLOWS_SYNC } else { 0 };
     let checksum = checksum(record, marks, store_id);
     swap_field(record, u64::from(checksum) << 32 | u64::from(marks));
 }
@@ -82,6 +86,17 @@ pub(crate) fn unseal(record: &mut [u8], position: Position, store_id: u64) -> Op
     let field = swap_field(record, position.0);
     let marks = field as u32;
     Marks::from_bits(marks).filter(|_| checksum(record, marks, store_id) == (field >> 32) as u32)
+}
+
+/// Whether a stored record, which is yet to be unsealed, says that all before it was synced.
+pub(crate) fn follows_sync(record: &[u8]) -> bool {
+    let marks = record[POSITION_FIELD].last_chunk().expect("the field has eight bytes");
+    u32::from_be_bytes(*marks) & FOLLOWS_SYNC != 0
+}
+
+/// The kind of a message that was decoded as it is stored.
+pub(crate) fn unverified_kind(stored: &Placement) -> Option<Kind> {
+    Marks::from_bits(stored.position.0 as u32).map(|marks| marks.kind)
 }
 
 #[inline]
