@@ -7,6 +7,9 @@ use std::process::ExitCode;
 use apogee_config::{Loaded, Sources};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+
+use crate::logging::{self, Format};
 
 /// The flags of both servers, under the names that Apache's scripts use.
 #[derive(Debug, clap::Args)]
@@ -30,6 +33,20 @@ pub struct ServerArgs {
     /// Print the important settings and exit
     #[arg(short = 'm', long = "printImportantConfig")]
     print_important: bool,
+
+    /// The form of the log on the standard error
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        env = "APOGEE_LOG_FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    log_format: Format,
+
+    /// The least severe events to log: error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", env = "APOGEE_LOG", default_value = "info")]
+    log_level: LevelFilter,
 
     /// Settings, which override the file
     #[arg(value_name = "KEY=VALUE", value_parser = setting)]
@@ -82,14 +99,24 @@ pub fn print(text: &str) {
 }
 
 /// Runs a server's `main`, and turns its failure into one line and an exit code.
-pub fn run(program: &str, main: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
-    crate::logging::init();
+pub fn run(
+    program: &str,
+    args: ServerArgs,
+    main: impl AsyncFnOnce(ServerArgs) -> anyhow::Result<()>,
+) -> ExitCode {
+    logging::init(args.log_level, args.log_format);
     // The usual soft limit of 1,024 descriptors is too few connections. If this fails, that limit stays.
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
 
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_name("network").build();
-    match runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(main)) {
+    // Even one core needs two, since one may be stuck in the disk.
+    let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .enable_all()
+        .thread_name("network")
+        .build();
+    match runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(main(args))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("{program}: {error}");

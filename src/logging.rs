@@ -19,16 +19,24 @@ use tracing_subscriber::util::SubscriberInitExt;
 /// One place in the code writes at most this many lines in a window. Clients can cause most events at will.
 const LINES_PER_WINDOW: u64 = 20;
 const WINDOW: Duration = Duration::from_secs(10);
+/// A line may quote a request, which can be as large as a frame.
+const LINE_CHARS_MAX: usize = 16 << 10;
 
-/// Logs at the level in `APOGEE_LOG`, or `info`.
-pub fn init() {
-    let level =
-        std::env::var("APOGEE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);
-    tracing_subscriber::registry().with(level).with(Lines::default()).init();
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    /// One object per line, with time, level, target and message
+    Json,
 }
 
-#[derive(Default)]
-struct Lines(Mutex<HashMap<Identifier, Window>>);
+pub fn init(level: LevelFilter, format: Format) {
+    tracing_subscriber::registry().with(level).with(Lines { format, windows: Mutex::default() }).init();
+}
+
+struct Lines {
+    format: Format,
+    windows: Mutex<HashMap<Identifier, Window>>,
+}
 
 struct Window {
     opened: Instant,
@@ -51,7 +59,8 @@ impl Window {
 impl<S: Subscriber> Layer<S> for Lines {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let (site, now) = (event.metadata().callsite(), Instant::now());
-        let admitted = self.0.lock().entry(site).or_insert(Window { opened: now, events: 0 }).admit(now);
+        let admitted =
+            self.windows.lock().entry(site).or_insert(Window { opened: now, events: 0 }).admit(now);
         let Some(left_out) = admitted else { return };
 
         let (mut time, mut message) = (String::new(), String::new());
@@ -60,15 +69,27 @@ impl<S: Subscriber> Layer<S> for Lines {
         if left_out > 0 {
             message += &format!(" ({left_out} more like this were left out)");
         }
-        let line = format!("{time} {:<5} {}\n", event.metadata().level(), on_one_line(&message));
+        let (level, target) = (event.metadata().level().as_str(), event.metadata().target());
+        let line = match self.format {
+            Format::Text => format!(
+                "{time} {level:<5} {}
+",
+                on_one_line(&message)
+            ),
+            Format::Json => format!(
+                "{}
+",
+                serde_json::json!({"time": time, "level": level, "target": target, "message": message})
+            ),
+        };
         io::stderr().write_all(line.as_bytes()).ok();
     }
 }
 
-/// A client's text must not be able to start a line of its own or steer a terminal.
+/// A client's text must not be able to start a line of its own or steer a terminal, nor to fill the disk.
 fn on_one_line(message: &str) -> String {
-    let mut line = String::with_capacity(message.len());
-    for character in message.chars() {
+    let mut line = String::new();
+    for character in message.chars().take(LINE_CHARS_MAX) {
         if character.is_control() { line.extend(character.escape_default()) } else { line.push(character) }
     }
     line
@@ -91,5 +112,10 @@ mod tests {
     #[test]
     fn control_characters_are_escaped() {
         assert_eq!(on_one_line("订单\n\x1b[2J"), "订单\\n\\u{1b}[2J");
+    }
+
+    #[test]
+    fn a_long_line_is_cut() {
+        assert_eq!(on_one_line(&"x".repeat(1 << 20)).len(), LINE_CHARS_MAX);
     }
 }

@@ -55,6 +55,7 @@ impl Groups {
 
     /// Deletes a group with its progress, its retries and its dead letters.
     pub(crate) fn delete(&self, name: &str) -> Result<Vec<Settling>> {
+        names::check_group(name)?;
         let (mut log, mut settling) = (self.store.lock(), Vec::new());
         for topic in [names::retry_topic(name), names::dead_letter_topic(name)] {
             if log.topic(&topic).is_some() {

@@ -11,6 +11,8 @@ mod consume;
 mod disk_pool;
 mod error;
 mod groups;
+mod http;
+mod lookout;
 mod lookup;
 mod observe;
 mod produce;
@@ -123,7 +125,6 @@ impl Broker {
                 groups: groups.clone(),
                 offsets: offsets.clone(),
                 clients: clients.clone(),
-                disk_pool: disk_pool.clone(),
                 settings: settings.clone(),
                 traffic: traffic.clone(),
             },

@@ -14,11 +14,13 @@ use apogee_store::disk::{Disk, OsDisk};
 use apogee_store::{Options, Store, StoreError, Workers, now_ms};
 use futures_util::future::join_all;
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::lookout::Lookout;
 use crate::remoting::Session;
 use crate::settings::Settings;
-use crate::{Broker, chores, topics};
+use crate::{Broker, chores, http, topics};
 
 /// Old Java clients and the dashboard use a second port, this far below the main one.
 const VIP_PORT_DISTANCE: u16 = 2;
@@ -29,9 +31,11 @@ const LINGER: Duration = Duration::from_millis(100);
 pub enum StartError {
     #[error("{0}; is another broker running? It needs listenPort and the port 2 below it")]
     Listen(#[from] ListenError),
+    #[error("{0}; see httpListenPort and metricsPromExporterPort")]
+    ListenForHttp(ListenError),
     #[error(transparent)]
     Store(#[from] StoreError),
-    #[error("cannot start the store's threads: {0}")]
+    #[error("cannot start the broker's threads: {0}")]
     Threads(#[from] io::Error),
 }
 
@@ -39,9 +43,11 @@ pub enum StartError {
 pub struct Server {
     broker: Arc<Broker>,
     listeners: Vec<Listener>,
+    http_listeners: Vec<Listener>,
     registrar: Arc<Registrar>,
     store_host: watch::Sender<SocketAddr>,
     workers: Workers,
+    _lookout: Lookout,
 }
 
 /// Where a configuration keeps its store, and how.
@@ -68,6 +74,7 @@ impl Server {
         let store = Arc::new(opening.await.map_err(io::Error::from)??);
         // Only now, since a client that cannot connect tries another broker, and one that is not answered waits.
         let listeners = listen(SocketAddr::new(config.bind_ip(), config.listen_port))?;
+        let http_listeners = http::listen(&config).map_err(StartError::ListenForHttp)?;
         let settings = Arc::new(Settings::load(store.clone(), config.clone())?);
         let current = settings.current();
         topics::provide_built_in(&mut store.lock(), &current)?;
@@ -79,7 +86,15 @@ impl Server {
         registrar.first_attempt().await;
         let store_host = watch::Sender::new(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port));
         let broker = Arc::new(Broker::new(store, settings, registrar.clone(), store_host.subscribe()));
-        let server = Self { broker, listeners, registrar, store_host, workers };
+        let server = Self {
+            broker,
+            listeners,
+            http_listeners,
+            registrar,
+            store_host,
+            workers,
+            _lookout: Lookout::start()?,
+        };
         adopt_advertised_address(&server.registrar, &server.store_host, &server.broker.store);
         Ok(server)
     }
@@ -89,6 +104,11 @@ impl Server {
         self.listeners[0].local_addr()
     }
 
+    /// Where `/metrics` and `/health` are served.
+    pub fn http_addr(&self) -> Option<SocketAddr> {
+        self.http_listeners.first().map(Listener::local_addr)
+    }
+
     /// The address that clients are sent to, once it is known.
     pub fn advertised_address(&self) -> Option<String> {
         self.broker.topics.advertised_address()
@@ -96,7 +116,7 @@ impl Server {
 
     /// Serves until `stop` ends or the disk fails. Then leaves the routes, answers what was accepted and saves all.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), StoreError> {
-        let Self { broker, listeners, registrar, store_host, workers } = self;
+        let Self { broker, listeners, http_listeners, registrar, store_host, workers, _lookout } = self;
         let close = CancellationToken::new();
         let serving = join_all(listeners.into_iter().map(|listener| {
             let broker = broker.clone();
@@ -105,6 +125,8 @@ impl Server {
                 listener.serve(idle_timeout, close.clone(), move |peer| Session::new(broker.clone(), peer)),
             )
         }));
+        let _http: JoinSet<_> =
+            http_listeners.into_iter().map(|listener| http::serve(listener, broker.clone())).collect();
         let follow_address = async {
             let mut advertised = registrar.advertised();
             loop {

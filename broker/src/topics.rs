@@ -254,6 +254,7 @@ impl Topics {
 
     /// Deletes a topic with its messages, timers, transactions and every group's progress in it.
     pub(crate) fn delete(&self, log: &mut Locked<'_>, name: &str) -> Result<Settling> {
+        names::check_topic(name)?;
         let is_built_in = system_topics(&self.config).any(|built_in| built_in == name);
         require!(!is_built_in, Forbidden, "the topic {name} belongs to the broker and cannot be deleted");
         if let Some(id) = log.topic(name).map(|topic| topic.id) {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::format::{
-    Choice, DelayLevels, FLAG, Format, HOURS, HoursOfDay, IdleSeconds, LocalPath, MILLIS, Name, Number,
-    Optional, PERCENT, SECONDS, SinglePath, TopicName, in_home,
+    Choice, DelayLevels, FLAG, Format, HOURS, HoursOfDay, IdleSeconds, LocalPath, MILLIS, MetricLabels, Name,
+    Number, Optional, PERCENT, SECONDS, SinglePath, TopicName, in_home,
 };
 use crate::key::{Rank, configuration};
 use crate::load::Loader;
@@ -25,6 +25,10 @@ pub enum FlushMode {
 
 const FLUSH_MODE: Choice<FlushMode> =
     Choice(&[("SYNC_FLUSH", FlushMode::Sync), ("ASYNC_FLUSH", FlushMode::Async)]);
+
+/// The two that we lack are warned about.
+const EXPORTER: Choice<bool> =
+    Choice(&[("DISABLE", false), ("PROM", true), ("OTLP_GRPC", false), ("LOG", false)]);
 
 /// Clients take frames of up to 16 MiB, and the header and properties need room beside the body.
 const MESSAGE_BYTES_LIMIT: usize = (16 << 20) - (128 << 10);
@@ -113,6 +117,15 @@ configuration! {
             => transaction_check_interval: Duration = Duration::from_secs(30);
         Important "transactionCheckMax" as Number(0, u32::MAX) => transaction_check_max: u32 = 15;
         Important "rejectTransactionMessage" as FLAG => reject_transactions: bool = false;
+
+        /// The port of `/metrics` and `/health`. By default 2 above `listen_port`; 0 for none.
+        Important "httpListenPort" as Optional(Number(0, u16::MAX)) => http_port: Option<u16> = None;
+        /// Whether they are also served where Apache's Prometheus exporter would listen.
+        Ordinary "metricsExporterType" as EXPORTER => exporter_enable: bool = false;
+        Ordinary "metricsPromExporterHost" as Optional(BindAddress) => exporter_host: Option<IpAddr> = None;
+        Ordinary "metricsPromExporterPort" as Number(1, u16::MAX) => exporter_port: u16 = 5557;
+        /// Added to every series.
+        Ordinary "metricsLabel" as MetricLabels => metrics_labels: Vec<(String, String)> = Vec::new();
     }
 }
 

@@ -227,6 +227,30 @@ impl Format for HoursOfDay {
     }
 }
 
+/// Such as `zone:east,team:orders`.
+pub(crate) struct MetricLabels;
+
+impl Format for MetricLabels {
+    type Value = Vec<(String, String)>;
+
+    fn parse(&self, text: &str) -> Result<Self::Value, Expected> {
+        let is_name = |name: &str| {
+            name.starts_with(|first: char| first.is_ascii_alphabetic())
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
+        let label = |item: &str| {
+            let (name, value) = item.split_once(':').filter(|(name, _)| is_name(name.trim()))?;
+            Some((name.trim().to_owned(), value.trim().to_owned()))
+        };
+        let labels: Option<_> = text.split(',').filter(|item| !item.trim().is_empty()).map(label).collect();
+        labels.ok_or_else(|| "labels such as zone:east,team:orders".into())
+    }
+
+    fn show(&self, labels: &Self::Value) -> String {
+        join(labels.iter().map(|(name, value)| format!("{name}:{value}")), ",")
+    }
+}
+
 /// Such as `1s 30m 2h 1d`.
 pub(crate) struct DelayLevels;
 

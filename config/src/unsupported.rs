@@ -116,7 +116,13 @@ pub(crate) const IN_BROKER: &[Feature] = &[
     convenience("filter servers", &[("filterServerNums", Above(0))]),
     convenience("a ban on pull consumers", &[("rejectPullConsumerEnable", If(true))]),
     convenience("more commit log folders", &[("readOnlyCommitLogStorePaths", IfSet)]),
-    METRICS,
+    convenience(
+        "metrics other than for Prometheus",
+        &[(
+            "metricsExporterType",
+            Words(&[("DISABLE", false), ("OTLP_GRPC", true), ("PROM", false), ("LOG", true)]),
+        )],
+    ),
 ];
 
 pub(crate) const IN_NAMESRV: &[Feature] = &[

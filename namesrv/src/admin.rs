@@ -116,3 +116,12 @@ pub(crate) fn list_values(kv: &Kv, frame: &Frame<'_>, respond: Responder<'_>) ->
     })?;
     respond.json(&table)
 }
+
+/// Its few settings are addresses, paths and timeouts, none of which should change over the network.
+pub(crate) fn refuse_settings(peer: &Peer) -> Refusal {
+    tracing::warn!("refused a change of settings from {}", peer.remote_addr());
+    Refusal::new(
+        response::NO_PERMISSION,
+        "a name server's settings change only through its file and a restart",
+    )
+}

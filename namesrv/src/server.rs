@@ -30,6 +30,7 @@ pub struct NameServer {
     kv: Kv,
     kv_writer: KvWriter,
     serves_ordered_queues: bool,
+    settings: Arc<str>,
     scan_interval: Duration,
     idle_timeout: Duration,
 }
@@ -48,6 +49,7 @@ impl NameServer {
             kv,
             kv_writer,
             serves_ordered_queues: config.order_message_enable,
+            settings: apogee_config::render(&config.entries()).into(),
             scan_interval: config.scan_interval,
             idle_timeout: config.idle_timeout,
         })
@@ -63,7 +65,7 @@ impl NameServer {
         let order_kv = self.serves_ordered_queues.then(|| self.kv.clone());
         let routes = Arc::new(Routes::new(brokers.clone(), order_kv, stop.clone()));
         let serve = self.listener.serve(self.idle_timeout, stop.clone(), |peer| {
-            Session::new(peer, brokers.clone(), routes.clone(), self.kv.clone())
+            Session::new(peer, brokers.clone(), routes.clone(), self.kv.clone(), self.settings.clone())
         });
         tokio::select! {
             () = serve => {}

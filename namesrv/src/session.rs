@@ -18,6 +18,8 @@ pub(crate) struct Session {
     brokers: Arc<Brokers>,
     routes: Arc<Routes>,
     kv: Kv,
+    /// The settings, as `key=value` lines.
+    settings: Arc<str>,
     /// Spares the table a search when a mere client leaves.
     has_registered: bool,
     /// Each gives a reply frame. The handlers that answer later bound how many wait.
@@ -25,8 +27,14 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) fn new(peer: Peer, brokers: Arc<Brokers>, routes: Arc<Routes>, kv: Kv) -> Self {
-        Self { peer, brokers, routes, kv, has_registered: false, later: JoinSet::new() }
+    pub(crate) fn new(
+        peer: Peer,
+        brokers: Arc<Brokers>,
+        routes: Arc<Routes>,
+        kv: Kv,
+        settings: Arc<str>,
+    ) -> Self {
+        Self { peer, brokers, routes, kv, settings, has_registered: false, later: JoinSet::new() }
     }
 
     fn dispatch(&mut self, frame: &Frame<'_>, respond: Responder<'_>) -> Result<Reply, Refusal> {
@@ -55,6 +63,9 @@ impl Session {
             request::DELETE_KV_CONFIG => admin::delete_value(kv, peer, frame),
             request::GET_KV_CONFIG => admin::get_value(kv, frame, respond),
             request::GET_KVLIST_BY_NAMESPACE => admin::list_values(kv, frame, respond),
+
+            request::GET_NAMESRV_CONFIG => respond.with(&(), self.settings.as_bytes()),
+            request::UPDATE_NAMESRV_CONFIG => Err(admin::refuse_settings(peer)),
 
             code => Err(Refusal::unsupported(code)),
         }

@@ -15,7 +15,9 @@ mod server;
 
 pub use connection::{NoService, Service, connect};
 pub use fields::{FieldError, FieldWriter, ReadFields, WriteFields};
-pub use frame::{Decoder, Encoding, FRAME_BYTES_MAX, Frame, FrameError, Head, Language, ReplyTo, VERSION};
+pub use frame::{
+    Decoder, Encoding, FRAME_BYTES_MAX, Frame, FrameError, Head, Language, ReplyTo, VERSION, version_name,
+};
 pub use peer::{CallError, Peer};
 pub use refusal::Refusal;
 pub use server::{ListenError, Listener};

@@ -2,9 +2,12 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpSocket};
+use rustix::process::{Resource, getrlimit};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -17,6 +20,15 @@ const BACKLOG: u32 = 4096;
 const ACCEPT_RETRY: Duration = Duration::from_millis(200);
 /// How long a stopping server waits for peers to take their last replies.
 const STOP_GRACE: Duration = Duration::from_secs(3);
+/// The file descriptors that are kept from clients, for the store's files and our own connections. With a low limit,
+/// it is half of them.
+const DESCRIPTORS_KEPT: u64 = 1024;
+
+/// One permit for each connection that the listeners of this process may still take.
+static VACANCIES: LazyLock<Semaphore> = LazyLock::new(|| {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 24);
+    Semaphore::new((descriptors - DESCRIPTORS_KEPT.min(descriptors / 2)) as usize)
+});
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {addr}: {cause}")]
@@ -47,6 +59,17 @@ impl Listener {
         self.addr
     }
 
+    /// The next connection, however long it takes until one can be accepted.
+    pub async fn accept(&self) -> TcpStream {
+        loop {
+            match self.socket.accept().await {
+                Ok((stream, _)) => return stream,
+                Err(error) => tracing::warn!("cannot accept connections on {}: {error}", self.addr),
+            }
+            tokio::time::sleep(ACCEPT_RETRY).await;
+        }
+    }
+
     /// Runs a service for each connection until `stop` is cancelled and the last replies are sent.
     pub async fn serve<S: Service>(
         self,
@@ -55,23 +78,23 @@ impl Listener {
         service: impl Fn(Peer) -> S,
     ) {
         let connections = TaskTracker::new();
-        let mut failing = false;
-        while let Some(accepted) = stop.run_until_cancelled(self.socket.accept()).await {
-            let was_failing = std::mem::replace(&mut failing, accepted.is_err());
-            match accepted {
-                // Setting up fails only if the peer has already gone.
-                Ok((stream, _)) => drop(Connection::new(stream, &service).map(|connection| {
-                    // With a token of its own, a connection shares no lock with the others.
-                    connections
-                        .spawn(connection.run(Some(idle_timeout), stop.child_token().cancelled_owned()))
-                })),
-                Err(error) => {
-                    if !was_failing {
-                        tracing::warn!("cannot accept connections on {}: {error}", self.addr);
-                    }
-                    tokio::time::sleep(ACCEPT_RETRY).await;
-                }
-            }
+        while let Some(stream) = stop.run_until_cancelled(self.accept()).await {
+            // Closed rather than left in the backlog, so that the client tries another server.
+            let Ok(vacancy) = VACANCIES.try_acquire() else {
+                tracing::warn!(
+                    "turned a client away from {}: there are too many connections; raise ulimit -n",
+                    self.addr
+                );
+                continue;
+            };
+            // Setting up fails only if the peer has already gone.
+            let Ok(connection) = Connection::new(stream, &service) else { continue };
+            // With a token of its own, a connection shares no lock with the others.
+            let stopped = stop.child_token().cancelled_owned();
+            connections.spawn(async move {
+                connection.run(Some(idle_timeout), stopped).await;
+                drop(vacancy);
+            });
         }
         drop(self.socket);
         connections.close();

@@ -19,7 +19,7 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    launch::run("mqbroker", serve(Args::parse().server))
+    launch::run("mqbroker", Args::parse().server, serve)
 }
 
 async fn serve(args: ServerArgs) -> anyhow::Result<()> {
@@ -52,11 +52,15 @@ async fn serve(args: ServerArgs) -> anyhow::Result<()> {
          \x20 name server  {namesrv_addrs}{name_server}\n\
          \x20 store        {store}\n\
          \x20 flush        {flush}\n\
+         \x20 metrics      {metrics}\n\
          To connect, give any RocketMQ client the name server address {connect}\n",
         version = env!("CARGO_PKG_VERSION"),
         name = config.broker_name,
         cluster = config.cluster_name,
         listening = server.local_addr(),
+        metrics = server
+            .http_addr()
+            .map_or_else(|| "off".to_owned(), |addr| format!("http://{addr}/metrics and /health")),
         store = std::path::absolute(&config.store_root)?.display(),
         connect = match advertised.rsplit_once(':') {
             Some((host, _)) if name_server == EMBEDDED =>

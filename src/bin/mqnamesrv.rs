@@ -15,7 +15,7 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    launch::run("mqnamesrv", serve(Args::parse().server))
+    launch::run("mqnamesrv", Args::parse().server, serve)
 }
 
 async fn serve(args: ServerArgs) -> anyhow::Result<()> {

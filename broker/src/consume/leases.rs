@@ -75,9 +75,13 @@ impl Leases {
         let mut by_group = self.by_group.lock();
         let leases = by_group.entry(group.into()).or_default();
 
-        let is_free = |lease: &Lease| lease.client_id != client_id && !self.is_live(group, lease);
-        let mut granted: Vec<_> =
-            keys.iter().flatten().copied().filter(|key| leases.get(key).is_none_or(is_free)).collect();
+        let needs_grant = |key: &QueueKey| match leases.get(key) {
+            // Deleting a group takes its holders out of the log, but not out of the clients' minds.
+            Some(lease) if lease.client_id == client_id => !self.has_logged_holder(group, key),
+            Some(lease) => !self.is_live(group, lease),
+            None => true,
+        };
+        let mut granted: Vec<_> = keys.iter().flatten().copied().filter(needs_grant).collect();
         granted.sort_unstable();
         granted.dedup();
         let logged = self.log_holder(group, &granted, Some(&client_id))?;
@@ -152,6 +156,10 @@ impl Leases {
                 .map(|topic| topic.key(queue_id))
         };
         queues.iter().map(key).collect()
+    }
+
+    fn has_logged_holder(&self, group: &str, key: &QueueKey) -> bool {
+        self.store.lock().group(group).is_some_and(|group| group.holders.contains_key(key))
     }
 
     fn log_holder(&self, group: &str, queues: &[QueueKey], client_id: Option<&Arc<str>>) -> Result<Position> {

@@ -93,7 +93,6 @@ pub(crate) struct Pulls {
     pub(crate) groups: Arc<Groups>,
     pub(crate) offsets: Arc<Offsets>,
     pub(crate) clients: Arc<Clients>,
-    pub(crate) disk_pool: DiskPool,
     pub(crate) settings: Arc<Settings>,
     pub(crate) traffic: Arc<Traffic>,
 }
@@ -206,10 +205,11 @@ impl Pulls {
         first: Option<Pulled>,
         hold: Duration,
         released: CancellationToken,
+        disk_pool: &DiskPool,
     ) -> Result<(Pulled, Vec<u8>)> {
         let (mut pulled, mut records) = match first {
             Some(pulled) => (pulled, Vec::new()),
-            None => self.pull_anywhere(&pull).await?,
+            None => self.pull_anywhere(&pull, disk_pool).await?,
         };
         let first_offset = pull.offset;
         let mut ended = std::pin::pin!(tokio::time::timeout(hold.min(HOLD_MAX), released.cancelled()));
@@ -228,7 +228,7 @@ impl Pulls {
                 _ = &mut ended => break,
             }
             // The filter is looked up again, since the member may have changed it meanwhile.
-            (pulled, records) = self.pull_anywhere(&pull).await?;
+            (pulled, records) = self.pull_anywhere(&pull, disk_pool).await?;
             holds = pulled.is_worth_holding()
                 || (pulled.outcome == Outcome::NoMatch && pulled.next_offset == pulled.queue.max_offset);
             holds &= poll_immediate(&mut ended).await.is_none();
@@ -240,7 +240,7 @@ impl Pulls {
     }
 
     /// Pulls here if the messages are in memory, and otherwise on the disk pool.
-    async fn pull_anywhere(&self, pull: &Pull<Arc<str>>) -> Result<(Pulled, Vec<u8>)> {
+    async fn pull_anywhere(&self, pull: &Pull<Arc<str>>, disk_pool: &DiskPool) -> Result<(Pulled, Vec<u8>)> {
         let attempt = |pulls: &Self, pull: &Pull<Arc<str>>, wait| {
             let mut records = Vec::new();
             pulls.pull(&pull.borrowed(), None, wait, &mut records).map(|pulled| (pulled, records))
@@ -248,7 +248,7 @@ impl Pulls {
         match attempt(self, pull, Wait::Never) {
             Err(error) if error.is_cold() => {
                 let (pulls, pull) = (self.clone(), pull.clone());
-                Box::pin(self.disk_pool.run(move || attempt(&pulls, &pull, Wait::IfNeeded))).await
+                Box::pin(disk_pool.run(move || attempt(&pulls, &pull, Wait::IfNeeded))).await
             }
             result => result,
         }

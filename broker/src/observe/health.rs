@@ -59,7 +59,12 @@ impl Examiner {
         let figures = match StoreFigures::of(&self.progress.store) {
             Ok(figures) => figures,
             Err(error) => {
-                return Some(finding(Severity::Error, "disk", error.to_string(), "Check the store's volume."));
+                return Some(finding(
+                    Severity::Error,
+                    "disk",
+                    error.to_string(),
+                    "Check the store's volume.",
+                ));
             }
         };
         let advice = "Free some space, or keep less: mqadmin updateBrokerConfig -k fileReservedTime -v HOURS";

@@ -1,7 +1,9 @@
 //! What operators see of the broker.
 
+mod exposition;
 mod figures;
 mod health;
+pub(crate) mod metrics;
 mod progress;
 mod series;
 mod traffic;

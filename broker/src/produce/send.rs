@@ -171,6 +171,7 @@ impl Sends {
             IllegalMessage,
             "a retry topic takes no batches"
         );
+        check_properties(sent.properties, PROPERTY_BYTES_MAX)?;
         let batch_wishes = Wishes::of(sent.properties);
         check_batchable(&batch_wishes, now_ms)?;
         let mut items = Vec::with_capacity(32);
@@ -301,6 +302,11 @@ fn queue_in(config: &TopicConfig, draft: &Draft<'_>) -> Result<u32> {
 #[inline]
 fn check_contents(body: &[u8], properties: Properties<'_>, limit: usize) -> Result<()> {
     require!(!body.is_empty(), IllegalMessage, "the message's body is empty");
+    check_properties(properties, limit)
+}
+
+#[inline]
+fn check_properties(properties: Properties<'_>, limit: usize) -> Result<()> {
     let bytes = properties.0.len();
     require!(bytes <= limit, IllegalMessage, "the properties have {bytes} bytes; the limit is {limit}");
     Ok(())

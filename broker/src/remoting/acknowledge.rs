@@ -93,11 +93,7 @@ impl Acknowledgements {
                 Poll::Ready(Ok(())) => None,
                 Poll::Ready(Err(error)) => Some((SERVICE_NOT_AVAILABLE, error.to_string())),
                 Poll::Pending if self.has_passed(arrived + self.timeout, cx) => {
-                    tracing::warn!("the disk has kept a producer waiting for {:?}", self.timeout);
-                    Some((
-                        FLUSH_DISK_TIMEOUT,
-                        "the message is not on disk yet: syncFlushTimeout has passed".to_owned(),
-                    ))
+                    Some((FLUSH_DISK_TIMEOUT, report_lateness(self.timeout).to_owned()))
                 }
                 Poll::Pending => break,
             };
@@ -137,9 +133,16 @@ impl Acknowledgements {
     }
 }
 
+/// Logs that a producer has waited in vain, and gives the remark for it.
+#[cold]
+pub(super) fn report_lateness(timeout: Duration) -> &'static str {
+    tracing::warn!("the disk has kept a producer waiting for {timeout:?}");
+    "the message is not on disk yet: syncFlushTimeout has passed"
+}
+
 /// Copies replies to `out` with another code.
 #[cold]
-fn recode(mut replies: &mut [u8], code: i32, remark: &str, out: &mut Vec<u8>) {
+pub(super) fn recode(mut replies: &mut [u8], code: i32, remark: &str, out: &mut Vec<u8>) {
     let mut decoder = Decoder::default();
     while let Some((reply, size)) = decoder.decode(replies).expect("we encoded them") {
         Head { code, ..reply.head }.encode(out, remark, &reply, &reply.body);

@@ -56,8 +56,9 @@ impl Session {
             first => first.ok(),
         };
         let (broker, pull, closing) = (self.broker.clone(), pull.to_owned(), self.closing.clone());
+        let disk_pool = self.disk_pool.clone();
         self.later(request, async move {
-            let (pulled, records) = broker.pulls.finish(pull, first, hold, closing).await?;
+            let (pulled, records) = broker.pulls.finish(pull, first, hold, closing, &disk_pool).await?;
             Ok(frame(|out| write_pulled(reply_to, &pulled, &records, out)))
         })
     }

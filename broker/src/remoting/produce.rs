@@ -3,9 +3,11 @@
 use apogee_message::names::TEMPLATE_TOPIC;
 use apogee_message::{Message, OffsetId, Placement, Position, Properties, Record, properties, sys_flag};
 use apogee_remoting::code::request::SEND_BATCH_MESSAGE;
+use apogee_remoting::code::response::FLUSH_DISK_TIMEOUT;
 use apogee_remoting::{Frame, ReplyTo, headers};
 use apogee_store::{Wait, now_ms};
 
+use super::acknowledge::{recode, report_lateness};
 use super::session::{Session, frame};
 use crate::Broker;
 use crate::error::{BrokerError, Result};
@@ -127,12 +129,18 @@ impl Session {
         receipt: &Receipt<'_>,
         other: Settling,
     ) -> Result<()> {
-        let reply = frame(|out| {
+        let mut reply = frame(|out| {
             write_receipt(&self.broker, request.reply_to(), topic, receipt, &self.offset_ids, out)
         });
         let (store, end) = (self.broker.store.clone(), receipt.end);
+        let timeout = self.broker.config.sync_flush_timeout;
         self.later(request, async move {
-            store.commit_until(end).await?;
+            let Ok(committed) = tokio::time::timeout(timeout, store.commit_until(end)).await else {
+                return Ok(frame(|out| {
+                    recode(&mut reply, FLUSH_DISK_TIMEOUT, report_lateness(timeout), out)
+                }));
+            };
+            committed?;
             other.await?;
             Ok(reply)
         })

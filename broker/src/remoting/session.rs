@@ -19,6 +19,7 @@ use super::refusal::refusal_of;
 use crate::Broker;
 use crate::clients::Link;
 use crate::consume::Filter;
+use crate::disk_pool::DiskPool;
 use crate::error::Result;
 use crate::observe::{Exchange, Tally};
 use crate::topics::Settling;
@@ -45,6 +46,7 @@ struct Unfinished {
 pub(crate) struct Session {
     pub(super) broker: Arc<Broker>,
     pub(super) peer: Peer,
+    pub(super) disk_pool: DiskPool,
     link: Option<Arc<dyn Link>>,
     pub(super) acknowledgements: Acknowledgements,
     unfinished: FuturesUnordered<BoxFuture<'static, (Unfinished, Result<Vec<u8>>)>>,
@@ -68,6 +70,7 @@ impl Session {
     pub(crate) fn new(broker: Arc<Broker>, peer: Peer) -> Self {
         Self {
             acknowledgements: Acknowledgements::new(broker.config.sync_flush_timeout),
+            disk_pool: broker.disk_pool.share(),
             broker,
             peer,
             link: None,
@@ -143,7 +146,6 @@ impl Session {
         let (broker, owned) = (self.broker.clone(), request.clone().into_owned());
         let (store, mut reply) = (broker.store.clone(), Vec::new());
         let work = self
-            .broker
             .disk_pool
             .run(move || handler(&broker, &owned, Wait::IfNeeded, &mut reply).map(|end| (end, reply)));
         self.later(request, async move {

@@ -77,6 +77,16 @@ impl Language {
     }
 }
 
+/// A version's name, such as `V5_5_1`. From 4.0.0 on, each release and its snapshot take two ordinals.
+pub fn version_name(ordinal: i32) -> String {
+    const V4_0_0_SNAPSHOT: i32 = 212;
+    if ordinal < V4_0_0_SNAPSHOT {
+        return "V3".to_owned();
+    }
+    let number = 400 + (ordinal - V4_0_0_SNAPSHOT) / 2;
+    format!("V{}_{}_{}", number / 100, number / 10 % 10, number % 10)
+}
+
 /// The part of a header that every frame has.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Head {

@@ -51,6 +51,11 @@ fn unknown_members_nulls_and_surrogates_are_understood() {
 }
 
 #[test]
+fn versions_have_their_names() {
+    assert_eq!([63, 273, 409, VERSION].map(version_name), ["V3", "V4_3_0", "V4_9_8", "V5_5_1"]);
+}
+
+#[test]
 fn a_missing_or_bad_field_is_named() {
     let error =
         |header: &str| decode(framed(0, header.as_bytes(), b"")).unwrap().header::<Pull<'_>>().unwrap_err();

@@ -76,8 +76,7 @@ impl Session {
         };
         let (broker, owned, from) =
             (self.broker.clone(), request.clone().into_owned(), self.peer.remote_addr());
-        let work =
-            self.broker.disk_pool.run(move || handler(&Call { broker: &broker, request: &owned, from }));
+        let work = self.disk_pool.run(move || handler(&Call { broker: &broker, request: &owned, from }));
         self.later(request, work)
     }
 }

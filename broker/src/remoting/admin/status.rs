@@ -68,7 +68,7 @@ pub(super) fn runtime(call: &Call<'_>) -> Result<Vec<u8>> {
     put("bootTimestamp", &(now_ms() - uptime_ms));
     put("apogeeVersion", &env!("CARGO_PKG_VERSION"));
     put("brokerVersion", &VERSION);
-    put("brokerVersionDesc", &"V5_5_1");
+    put("brokerVersionDesc", &apogee_remoting::version_name(VERSION));
     put("brokerActive", &true);
     put("draining", &broker.settings.is_draining());
     put(
