@@ -7,9 +7,13 @@ import org.springframework.context.ConfigurableApplicationContext;
 
 /** A Spring Boot application made of the starter and the beans of one case. */
 @EnableAutoConfiguration
-class Application {
+final class Application {
+    private Application() {
+    }
+
     /** Starts the application. Annotations refer to the case's names as {@code ${topic}} and {@code ${group}}. */
-    static ConfigurableApplicationContext start(Cases owner, List<Class<?>> beans, String... properties) {
+    // One at a time, because each start reconfigures the JVM's logging.
+    static synchronized ConfigurableApplicationContext start(Cases owner, List<Class<?>> beans, String... properties) {
         var context = new SpringApplicationBuilder(Application.class)
             .sources(beans.toArray(Class<?>[]::new))
             .properties(

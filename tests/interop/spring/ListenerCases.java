@@ -9,6 +9,7 @@ import static interop.Messages.numbered;
 import static interop.Messages.with;
 
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
@@ -16,6 +17,7 @@ import org.apache.rocketmq.spring.annotation.ConsumeMode;
 import org.apache.rocketmq.spring.annotation.RocketMQMessageListener;
 import org.apache.rocketmq.spring.annotation.SelectorType;
 import org.apache.rocketmq.spring.core.RocketMQListener;
+import org.apache.rocketmq.spring.core.RocketMQLocalRequestCallback;
 import org.apache.rocketmq.spring.core.RocketMQReplyListener;
 import org.apache.rocketmq.spring.core.RocketMQTemplate;
 import org.springframework.context.ConfigurableApplicationContext;
@@ -100,14 +102,28 @@ final class ListenerCases extends Cases {
     void replies() throws Exception {
         RocketMQTemplate template = startWith(Responder.class);
         announce(template.getProducer());
-        equal("reply", "re: ping", template.<String>sendAndReceive(topic, "ping", String.class, 60_000));
+
+        // The blocking form is broken in the 5.3.2 client inside: it gives up once the request is stored.
+        var reply = new CompletableFuture<String>();
+        template.sendAndReceive(topic, "ping", new RocketMQLocalRequestCallback<String>() {
+            @Override
+            public void onSuccess(String text) {
+                reply.complete(text);
+            }
+
+            @Override
+            public void onException(Throwable failure) {
+                reply.completeExceptionally(failure);
+            }
+        }, 90_000L);
+        equal("reply", "re: ping", reply.get());
     }
 
     /** Stores offsets first: on Apache a listener would skip what is sent to an empty queue as it starts. */
     private RocketMQTemplate startWith(Class<?> listener) throws Exception {
         createTopic(2);
         for (MessageQueue each : servers.queues(topic)) {
-            storeOffset(group, each, 0);
+            servers.storeOffset(group, each, 0);
         }
         context = Application.start(this, List.of(listener));
         return context.getBean(RocketMQTemplate.class);

@@ -39,7 +39,7 @@ final class GroupRestartCases extends Cases {
         createTopic(1);
         List<String> sent = sendAll(numbered("m", 5));
         servers.await(topic, 5);
-        storeOffset(group, queue, 3);
+        servers.storeOffset(group, queue, 3);
         pause(SAVE_SECONDS);
         Restart.now();
 

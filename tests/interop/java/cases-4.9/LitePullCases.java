@@ -41,7 +41,7 @@ final class LitePullCases extends Cases {
         createTopic(1);
         List<String> sent = sendAll(numbered("m", 6));
         servers.await(topic, 6);
-        storeOffset(group, queue, 4);
+        servers.storeOffset(group, queue, 4);
 
         var consumer = liteConsumer();
         consumer.start();

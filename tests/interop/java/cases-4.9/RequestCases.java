@@ -53,8 +53,8 @@ final class RequestCases extends Cases {
     private void startResponder() throws Exception {
         var responder = start(new DefaultMQProducer(newName()));
         member().handling(request -> {
-            Message reply = MessageUtil.createReplyMessage(request.message(), ("re: " + request.body()).getBytes(UTF_8));
-            responder.send(with(reply, "colour", "red"));
+            byte[] answer = ("re: " + request.body()).getBytes(UTF_8);
+            responder.send(with(MessageUtil.createReplyMessage(request.message(), answer), "colour", "red"));
             return true;
         }).start().awaitQueues(1);
     }

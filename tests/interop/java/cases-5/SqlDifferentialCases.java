@@ -1,6 +1,8 @@
 package interop;
 
 import static interop.Check.equal;
+import static interop.Check.eventually;
+import static interop.Check.refused;
 import static interop.Check.that;
 import static interop.Messages.message;
 import static interop.Messages.with;
@@ -16,8 +18,9 @@ import org.apache.rocketmq.client.consumer.DefaultMQPullConsumer;
 import org.apache.rocketmq.client.consumer.MessageSelector;
 import org.apache.rocketmq.client.consumer.PullResult;
 import org.apache.rocketmq.client.consumer.PullStatus;
-import org.apache.rocketmq.client.exception.MQBrokerException;
+import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.remoting.protocol.filter.FilterAPI;
 
 /** What the broker selects or refuses, compared with Apache's evaluator. */
 @SuppressWarnings("deprecation")
@@ -52,20 +55,19 @@ final class SqlDifferentialCases extends Cases {
             "count > 1 = flag", "count = 5 = TRUE", "- -5 = count", "$x IS NULL AND _y1 IS NULL"));
     }
 
-    private void compare(List<String> expressions) throws Exception {
-        createTopic(1);
-        for (Map<String, String> properties : messages) {
-            Message message = message(topic, "sample");
-            properties.forEach((name, value) -> with(message, name, value));
-            send(message);
-        }
-        servers.await(topic, MESSAGES);
+    @Case
+    void badExpressionInPullIsRefused() throws Exception {
+        var consumer = consumerOfSamples();
+        differsOnApache("it answers a pull whose own expression is bad with every message");
+        refused(Codes.SUBSCRIPTION_PARSE_FAILED, () -> pullAll(consumer, "count >"));
+    }
 
-        var consumer = pullConsumer();
+    private void compare(List<String> expressions) throws Exception {
+        var consumer = consumerOfSamples();
         List<String> differences = new ArrayList<>();
         for (String sql : expressions) {
             Optional<List<Integer>> expected = SqlOracle.select(sql, messages);
-            Optional<List<Integer>> actual = pullAll(consumer, sql);
+            Optional<List<Integer>> actual = isAccepted(sql) ? Optional.of(pullAll(consumer, sql)) : Optional.empty();
             if (!expected.equals(actual)) {
                 differences.add(describe(sql, expected, actual));
             }
@@ -75,23 +77,45 @@ final class SqlDifferentialCases extends Cases {
         that(differences.isEmpty(), differences.size() + " differences with seed " + SEED + ": " + differences);
     }
 
-    private Optional<List<Integer>> pullAll(DefaultMQPullConsumer consumer, String sql) throws Exception {
-        List<Integer> selected = new ArrayList<>();
-        try {
-            long offset = 0;
-            while (offset < MESSAGES) {
-                PullResult result = consumer.pull(queue, MessageSelector.bySql(sql), offset, MESSAGES);
-                that(result.getNextBeginOffset() > offset, "no progress with " + sql + ": " + result);
-                offset = result.getNextBeginOffset();
-                if (result.getPullStatus() == PullStatus.FOUND) {
-                    result.getMsgFoundList().forEach(message -> selected.add((int) message.getQueueOffset()));
-                }
-            }
-        } catch (MQBrokerException refusal) {
-            equal("response code for " + sql, Codes.SUBSCRIPTION_PARSE_FAILED, refusal.getResponseCode());
-            return Optional.empty();
+    private DefaultMQPullConsumer consumerOfSamples() throws Exception {
+        createTopic(1);
+        for (Map<String, String> properties : messages) {
+            Message message = message(topic, "sample");
+            properties.forEach((name, value) -> with(message, name, value));
+            send(message);
         }
-        return Optional.of(selected);
+        servers.await(topic, MESSAGES);
+
+        var consumer = pullConsumer();
+        // The client refuses SQL92 pulls until a heartbeat has told it the broker's version.
+        eventually(() -> pullAll(consumer, "TRUE"));
+        return consumer;
+    }
+
+    /** Asks what a push consumer asks when it starts. */
+    private boolean isAccepted(String sql) throws Exception {
+        try {
+            servers.api().checkClientInBroker(servers.brokerAddrs.get(0), group, "checker",
+                FilterAPI.build(topic, sql, "SQL92"), Servers.TIMEOUT_MILLIS);
+            return true;
+        } catch (MQClientException refusal) {
+            equal("response code for " + sql, Codes.SUBSCRIPTION_PARSE_FAILED, refusal.getResponseCode());
+            return false;
+        }
+    }
+
+    private List<Integer> pullAll(DefaultMQPullConsumer consumer, String sql) throws Exception {
+        List<Integer> selected = new ArrayList<>();
+        long offset = 0;
+        while (offset < MESSAGES) {
+            PullResult result = consumer.pull(queue, MessageSelector.bySql(sql), offset, MESSAGES);
+            that(result.getNextBeginOffset() > offset, "no progress with " + sql + ": " + result);
+            offset = result.getNextBeginOffset();
+            if (result.getPullStatus() == PullStatus.FOUND) {
+                result.getMsgFoundList().forEach(message -> selected.add((int) message.getQueueOffset()));
+            }
+        }
+        return selected;
     }
 
     private String describe(String sql, Optional<List<Integer>> expected, Optional<List<Integer>> actual) {

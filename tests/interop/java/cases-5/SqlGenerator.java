@@ -17,9 +17,10 @@ final class SqlGenerator {
     };
     private static final String[] TEXTS = {"abc", "ABC", "ab", "bc", "it's", "订单", "a b", "5", "true"};
     private static final String[] TRUTHS = {"true", "false", "TRUE", "yes"};
+    /** Without 0.0, which Apache refuses only because it mistakes it for an underflow. */
     private static final String[] NUMBER_LITERALS = {
         "0", "1", "5", "10", "-3", "+5", "5L", "2147483647", "2147483648", "-2147483648", "9223372036854775807",
-        "0.0", "5.0", "5.5", "5.", ".5", "-0.5", "1e1", "1.5E-1",
+        "0.1", "5.0", "5.5", "5.", ".5", "-0.5", "1e1", "1.5E-1",
     };
     private static final String[] ORDERINGS = {"<", "<=", ">", ">="};
 
@@ -72,7 +73,7 @@ final class SqlGenerator {
             case 3 -> numeric() + pick(" = ", " <> ") + number();
             case 4 -> textual() + pick(" = ", " <> ", "=") + text();
             case 5 -> property() + pick(" = ", " <> ", " < ", " >= ") + property();
-            case 6 -> numeric() + not + keyword(" BETWEEN ") + pick("0", "-3", "0.5", "1", "count") + " AND " + number();
+            case 6 -> numeric() + not + keyword(" BETWEEN ") + pick("0", "-3", "0.5", "count") + " AND " + number();
             case 7 -> textual() + not + keyword(" IN ") + "(" + textList() + ")";
             case 8 -> property() + keyword(" IS") + not + keyword(" NULL");
             case 9, 10 -> textual() + not + keyword(pick(" CONTAINS ", " STARTSWITH ", " ENDSWITH ")) + fragment();

@@ -41,8 +41,9 @@ final class DisagreementCases extends Cases {
         outdated.instance().sendHeartbeatToAllBrokerWithLock();
         send(message(added, "in queue 0"), Servers.queue(added, 0));
         send(message(added, "in queue 1"), Servers.queue(added, 1));
+        differsOnApache("a heartbeat unsubscribes the group from every topic that it does not name");
         // One queue of the added topic falls to the member that does not read it, and has to wait.
-        eventually(() -> that(!updated.received().isEmpty(), "the added topic is no longer subscribed"));
+        within(30, () -> that(!updated.received().isEmpty(), "the added topic is no longer subscribed"));
 
         outdated.stop();
         updated.awaitBodies("in queue 0", "in queue 1");

@@ -56,14 +56,14 @@ final class OffsetCases extends Cases {
         MessageQueue otherQueue = Servers.queue(topic, 1);
         String otherGroup = newName();
 
-        storeOffset(group, queue, 5);
-        storeOffset(group, otherQueue, 3);
-        storeOffset(otherGroup, queue, 1);
+        servers.storeOffset(group, queue, 5);
+        servers.storeOffset(group, otherQueue, 3);
+        servers.storeOffset(otherGroup, queue, 1);
         equal("offset", 5, servers.storedOffset(group, queue));
         equal("offset in the other queue", 3, servers.storedOffset(group, otherQueue));
         equal("offset of the other group", 1, servers.storedOffset(otherGroup, queue));
 
-        storeOffset(group, queue, 2);
+        servers.storeOffset(group, queue, 2);
         equal("offset after moving back", 2, servers.storedOffset(group, queue));
     }
 
@@ -85,7 +85,7 @@ final class OffsetCases extends Cases {
         sendAll(numbered("m", 3));
         servers.await(topic, 3);
         try {
-            storeOffset(group, queue, 100);
+            servers.storeOffset(group, queue, 100);
         } catch (MQBrokerException refusal) {
             // Refusing the offset is as good as ignoring or lowering it.
         }

@@ -48,7 +48,7 @@ final class PullCases extends Cases {
         createTopic(1);
         sendAll(numbered("m", 3));
         servers.await(topic, 3);
-        storeOffset(group, queue, 1);
+        servers.storeOffset(group, queue, 1);
         expect(PullStatus.OFFSET_ILLEGAL, 3, pullConsumer().pull(queue, "*", 100, 1));
     }
 

@@ -82,8 +82,9 @@ final class TopicCases extends Cases {
     @Case
     void retryTopicIsRoutable() throws Exception {
         createTopic(1);
-        member().start();
-        eventually(() -> equal("route", List.of("broker-a read=1 write=1 perm=6"), servers.route(retryTopic())));
+        member().start().instance().sendHeartbeatToAllBrokerWithLock();
+        differsOnApache("it may answer a group's first heartbeat before the name server has the topic");
+        equal("route", List.of("broker-a read=1 write=1 perm=6"), servers.route(retryTopic()));
     }
 
     @Case
@@ -91,7 +92,7 @@ final class TopicCases extends Cases {
         createTopic(1);
         sendAll(numbered("old", 3));
         servers.await(topic, 3);
-        storeOffset(group, queue, 2);
+        servers.storeOffset(group, queue, 2);
 
         servers.api().deleteTopicInBroker(servers.brokerAddrs.get(0), topic, Servers.TIMEOUT_MILLIS);
         createTopic(1);

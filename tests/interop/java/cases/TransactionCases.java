@@ -13,6 +13,7 @@ import static interop.Messages.with;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.util.List;
+import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.message.Message;
@@ -111,6 +112,20 @@ final class TransactionCases extends Cases {
                 .toList()));
         equal("checks", Settings.TRANSACTION_CHECK_MAX, transactions.checksOf("undecided").size());
         equal("stored", List.of(), bodies(servers.read(topic)));
+    }
+
+    @Case
+    void withTimerIsHonouredOrRefused() throws Exception {
+        long due = now() + 10_000;
+        try {
+            transactions.send(with(message(topic, "timed"), "TIMER_DELIVER_MS", due), COMMIT);
+        } catch (MQClientException refusal) {
+            equal("offset after the refusal", 0, send(message(topic, "plain")).getQueueOffset());
+            return;
+        }
+        differsOnApache("it ignores the timer of a transaction");
+        awaitStored("timed");
+        notBefore("the message", due, now());
     }
 
     @Case

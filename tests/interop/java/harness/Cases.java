@@ -107,19 +107,6 @@ abstract class Cases {
         return consumer;
     }
 
-    /** Stores an offset from a pull consumer that leaves again. Its pull is what creates the group. */
-    @SuppressWarnings("deprecation")
-    final void storeOffset(String offsetGroup, MessageQueue target, long offset) throws Exception {
-        var consumer = servers.connect(new DefaultMQPullConsumer(offsetGroup), newName());
-        consumer.start();
-        try {
-            consumer.pull(target, "*", 0, 1);
-            consumer.getDefaultMQPullConsumerImpl().updateConsumeOffsetToBroker(target, offset, false);
-        } finally {
-            consumer.shutdown();
-        }
-    }
-
     /** Prepares a push consumer of {@link #group} that subscribes to all of {@link #topic}. */
     final Member member() throws Exception {
         return member(group);

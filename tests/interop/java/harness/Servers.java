@@ -14,7 +14,9 @@ import org.apache.rocketmq.client.consumer.PullResult;
 import org.apache.rocketmq.client.consumer.PullStatus;
 import org.apache.rocketmq.client.consumer.store.ReadOffsetType;
 import org.apache.rocketmq.client.consumer.store.RemoteBrokerOffsetStore;
+import org.apache.rocketmq.client.impl.CommunicationMode;
 import org.apache.rocketmq.client.impl.MQClientAPIImpl;
+import org.apache.rocketmq.client.impl.consumer.PullAPIWrapper;
 import org.apache.rocketmq.client.impl.factory.MQClientInstance;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.TopicConfig;
@@ -29,6 +31,7 @@ final class Servers {
     static final int WRITE = 2;
     static final int READ = 4;
 
+    private static final int PULL_HAS_SUBSCRIPTION = 0x4;
     private static final Map<String, Servers> CONNECTED = new HashMap<>();
 
     final String namesrvAddr;
@@ -158,6 +161,14 @@ final class Servers {
     long storedOffset(String group, MessageQueue queue) {
         var offsets = new RemoteBrokerOffsetStore(instanceOf(producer), group);
         return offsets.readOffset(queue, ReadOffsetType.READ_FROM_STORE);
+    }
+
+    /** Stores an offset without joining the group. The pull before it is what creates the group. */
+    void storeOffset(String group, MessageQueue queue, long offset) throws Exception {
+        MQClientInstance instance = instanceOf(producer);
+        new PullAPIWrapper(instance, group, false).pullKernelImpl(
+            queue, "*", "TAG", 0, 0, 1, PULL_HAS_SUBSCRIPTION, 0, 0, TIMEOUT_MILLIS, CommunicationMode.SYNC, null);
+        new RemoteBrokerOffsetStore(instance, group).updateConsumeOffsetToBroker(queue, offset, false);
     }
 
     List<MessageExt> findByKey(String topic, String key, int limit) throws Exception {
