@@ -139,7 +139,12 @@ impl<S: Service> Connection<S> {
         loop {
             self.service.progress(cx, &mut self.output);
             self.send_output();
+            let was_full = !self.peer.has_room();
             let drained = self.peer.poll_drain(cx)?;
+            if was_full && self.peer.has_room() {
+                // The service may have held replies back, and nothing else would wake it for them.
+                continue;
+            }
             if !self.reading {
                 return if self.service.owes_replies() { Poll::Pending } else { drained.map(Ok) };
             }
