@@ -62,7 +62,7 @@ impl Lookup {
     /// The record at a position, which must belong to `topic` if that is given.
     pub(crate) fn by_position(&self, position: Position, topic: Option<&str>, wait: Wait) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        let kind = self.store.reader(wait).read_at(position, &mut bytes)?;
+        let kind = read_named(&self.store, position, wait, &mut bytes)?;
         let found = decode_verified(&bytes).message.topic;
         self.store.lock().topic_of_record(found, position).ok_or(StoreError::Gone)?;
         require!(
@@ -72,6 +72,20 @@ impl Lookup {
         );
         hide_waiting_time(&mut bytes, kind);
         Ok(bytes)
+    }
+}
+
+/// Reads the record at a position that a client names. That may lie in a body which only looks like a record, so
+/// a wrong checksum there is no sign of damage.
+pub(crate) fn read_named(
+    store: &Store,
+    position: Position,
+    wait: Wait,
+    out: &mut Vec<u8>,
+) -> Result<Kind, StoreError> {
+    match store.reader(wait).read_at(position, out) {
+        Err(StoreError::Damaged { .. }) => Err(StoreError::NoRecord(position)),
+        read => read,
     }
 }
 

@@ -11,6 +11,7 @@ use super::{Receipt, is_id_of};
 use crate::consume::Leases;
 use crate::error::{Result, require};
 use crate::groups::Groups;
+use crate::lookup::read_named;
 use crate::observe::{MessageType, Sent, Traffic};
 use crate::topics::{self, Topics};
 
@@ -41,7 +42,7 @@ impl Retries {
     /// Copies a stored message to the group's retry or dead-letter topic. Gives the end of the log to wait for.
     pub(crate) fn send_back(&self, request: &SendBack<'_>, wait: Wait) -> Result<Position> {
         let mut bytes = Vec::new();
-        let kind = self.store.reader(wait).read_at(request.position, &mut bytes)?;
+        let kind = read_named(&self.store, request.position, wait, &mut bytes)?;
         let record = decode_verified(&bytes);
         let is_meant = kind == Kind::Queued && is_id_of(request.message_id, &record);
         require!(
@@ -94,11 +95,10 @@ impl Retries {
         self.append(&mut log, group, message, (!is_spent).then_some(delay))
     }
 
-    /// How often a message may be retried. Without retry queues that is never, where Apache drops the message.
+    /// How often a message may be retried.
     fn reconsume_limit(&self, log: &mut Locked<'_>, group: &str, requested: Option<i32>) -> Result<i32> {
         let config = &self.groups.get(log, group)?.config;
-        let limit = requested.filter(|&limit| limit >= 0).unwrap_or(config.retry_count_max);
-        Ok(if config.retry_queue_count == 0 { -1 } else { limit })
+        Ok(requested.filter(|&limit| limit >= 0).unwrap_or(config.retry_count_max))
     }
 
     /// Appends to the retry topic with that delay, or with `None` to the dead-letter topic.
@@ -110,10 +110,12 @@ impl Retries {
         delay: Option<Delay>,
     ) -> Result<(Receipt<'static>, Position)> {
         let now_ms = now_ms();
+        let retry_queue_count = self.groups.get(log, group)?.config.retry_queue_count;
+        // Without retry queues, Apache drops the message.
+        let delay = delay.filter(|_| retry_queue_count > 0);
         let (topic, queue_count, role) = match delay {
             Some(delay) => {
-                let queue_count = self.groups.get(log, group)?.config.retry_queue_count;
-                (names::retry_topic(group), queue_count, delay.role(&self.config.delay_levels, now_ms))
+                (names::retry_topic(group), retry_queue_count, delay.role(&self.config.delay_levels, now_ms))
             }
             None => (names::dead_letter_topic(group), 1, Role::Queued),
         };

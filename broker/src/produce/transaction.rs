@@ -16,6 +16,7 @@ use super::delay::Wishes;
 use super::is_id_of;
 use crate::clients::Clients;
 use crate::error::{Result, require};
+use crate::lookup::read_named;
 use crate::observe::Traffic;
 
 /// How long a transaction waits for any producer of its group to connect.
@@ -54,10 +55,10 @@ impl Transactions {
             return Err(StoreError::Cold.into());
         }
         scratch.clear();
-        let kind = self
-            .store
-            .reader(wait)
-            .read_at(open.map_or(transaction, |open| open.location.position), scratch)?;
+        let kind = match open {
+            Some(open) => self.store.reader(wait).read(open.location, scratch)?,
+            None => read_named(&self.store, transaction, wait, scratch)?,
+        };
         let half = decode_verified(scratch);
         let is_meant = kind == Kind::Half
             && half.message.properties.get(properties::PRODUCER_GROUP) == Some(ending.producer_group)
