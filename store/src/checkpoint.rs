@@ -20,7 +20,7 @@ use crate::snapshot::{Coverage, Snapshot};
 use crate::state::{View, timer_ordinal};
 use crate::{Kind, QueueKey, Store, TopicId};
 
-/// What is on the disk apart from the log.
+/// What is on the disk apart from the log, with the topics of a catalog that has reached `log_end`.
 pub(crate) struct Keeper {
     /// The newest saved snapshot, or the empty catalog before the first.
     newest: Coverage,
@@ -116,7 +116,9 @@ impl Store {
         let view = self.state.lock().view.clone();
         for part in view.parts.iter().filter(|part| matches!(part, Part::File(file) if file.is_damaged())) {
             let topic_of = |name: &str, position| Some(self.lock().topic_of_record(name, position)?.id);
-            let file = rebuild_part(&self.folder, &view, part.info(), self.options.key_index, topic_of)?;
+            let log_end = || self.lock().end();
+            let file =
+                rebuild_part(&self.folder, &view, part.info(), self.options.key_index, topic_of, log_end)?;
             replace_part(&mut self.state.lock().view, file);
         }
         Ok(())
@@ -137,10 +139,12 @@ pub(crate) fn rebuild_part(
     info: PartInfo,
     key_index: bool,
     topic_of: impl Fn(&str, Position) -> Option<TopicId>,
+    log_end: impl FnOnce() -> Position,
 ) -> Result<Arc<FileIndex>> {
     let segment = view.segment(info.start).ok_or(StoreError::Gone)?;
     let mut scanner = Scanner::new(segment, info.start, folder.id());
     let mut index = MemoryIndex::new(info.start, key_index);
+    let mut lacks_topics = false;
     let mut allowance: u64 = folder.set_aside.iter().map(offset_allowance).sum();
     while scanner.position() < info.end {
         let position = scanner.position();
@@ -148,6 +152,7 @@ pub(crate) fn rebuild_part(
             Scanned::Message { record, marks, size } => {
                 let Record { message, placement } = &record;
                 let topic = topic_of(message.topic, position);
+                lacks_topics |= topic.is_none();
                 if marks.kind == Kind::Timer {
                     index.skip_timers(timer_ordinal(placement));
                 } else if let Some(topic) = topic.filter(|_| marks.kind == Kind::Queued) {
@@ -169,6 +174,9 @@ pub(crate) fn rebuild_part(
         }
     }
     index.info = info;
+    if lacks_topics {
+        index.valid_from = log_end();
+    }
     let file = FileIndex::write_durably(folder, &index)?;
     tracing::info!("rebuilt {} from the log", folder.path(Shelf::Index, info.start).display());
     Ok(file)

@@ -271,16 +271,16 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-/// Creates a folder and its missing parents so that they outlast a power cut.
+/// Creates a folder and its parents so that they outlast a power cut. One that exists may be the unsynced work of a
+/// run that was killed.
 fn create_folders(disk: &dyn Disk, path: &Path) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
     let Some(parent) = path.parent() else { return Ok(()) };
-    if disk.create_folder(path).is_err() {
-        create_folders(disk, parent)?;
-        disk.create_folder(path)?;
-    }
+    create_folders(disk, parent)?;
+    disk.create_folder(path)?;
     match disk.sync_folder(parent) {
-        // A parent that we may not read is one in which someone else made the folder.
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        // A parent that we may not read or cannot sync is one in which someone else made the folder.
+        Err(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput) => Ok(()),
         result => result,
     }
 }

@@ -106,12 +106,11 @@ pub(crate) fn open_segments(
 fn open_view(folder: &Folder, catalog: &Catalog, position: Position, key_index: bool) -> Result<View> {
     let mut view = View { segments: open_segments(folder, catalog.log_start, position)?, parts: Vec::new() };
     for &info in &catalog.parts {
-        let file = FileIndex::open(folder, info).or_else(|error| {
-            tracing::warn!("{error}");
-            rebuild_part(folder, &view, info, key_index, |name, at| {
-                Some(catalog.topic_of_record(name, at)?.id)
-            })
-        })?;
+        let topic_of = |name: &str, at| Some(catalog.topic_of_record(name, at)?.id);
+        let file = match FileIndex::open(folder, info).inspect_err(|error| tracing::warn!("{error}")) {
+            Ok(file) if file.valid_from <= position => file,
+            _ => rebuild_part(folder, &view, info, key_index, topic_of, || position)?,
+        };
         view.parts.push(Part::File(file));
     }
     Ok(view)

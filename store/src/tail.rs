@@ -24,7 +24,9 @@ impl Store {
         let mark = Mark::load_with_proofs(&folder, Position(0))?;
         let (catalog, snapshot) = snapshot::load_newest(&folder, position)?;
         let segments = open_segments(&folder, catalog.log_start, position).map_err(|error| match error {
-            StoreError::MissingSegment { position: missing, .. } if missing < position => StoreError::Gone,
+            StoreError::MissingSegment { position: missing, .. } if missing == catalog.log_start => {
+                StoreError::Gone
+            }
             error => error,
         })?;
         let segment = segments.last().ok_or(StoreError::Gone)?;

@@ -1,7 +1,7 @@
 //! The index of a part, in a file of five tables. Positions count from the start of the part.
 //!
 //! ```text
-//! header    one row: the lengths of the other tables
+//! header    one row: the lengths of the other tables, the position from which it is valid (two words)
 //! queues    topic id, queue id, first offset (two words), count, first row of entries    by topic and queue
 //! entries   position, size, tag hash                                                     by queue and offset
 //! keys      key hash, position                                                           by both
@@ -24,10 +24,12 @@ use crate::reserve::Claim;
 use crate::timers::Timer;
 use crate::{Location, QueueKey, TopicId};
 
-const HEADER: Table<4> = Table { first_block: 0, len: 1 };
+const HEADER: Table<6> = Table { first_block: 0, len: 1 };
 
 pub(crate) struct FileIndex {
     pub(crate) info: PartInfo,
+    /// See [`MemoryIndex::valid_from`].
+    pub(crate) valid_from: Position,
     blocks: Blocks,
     queues: Table<6>,
     entries: Table<3>,
@@ -70,7 +72,7 @@ impl FileIndex {
         let path = folder.path(Shelf::Index, info.start);
         let file = folder.disk.open_for_reading(&path)?;
         let blocks = Blocks { file, path, seed: seed(folder, info), damaged: AtomicBool::new(false) };
-        let mut lens = [0; 4];
+        let mut lens = [0; 6];
         HEADER.read(&blocks, 0..1, Access::Blocking, |row| lens = row)?;
         let queues = HEADER.followed_by(lens[0]);
         let entries = queues.followed_by(lens[1]);
@@ -79,7 +81,8 @@ impl FileIndex {
         if blocks.file.size() != timers.end_bytes() {
             return Err(StoreError::damaged(&blocks.path, blocks.file.size(), "it has the wrong length"));
         }
-        Ok(Arc::new(Self { info, blocks, queues, entries, keys, timers }))
+        let valid_from = Position(join(lens[4], lens[5]));
+        Ok(Arc::new(Self { info, valid_from, blocks, queues, entries, keys, timers }))
     }
 
     pub(crate) fn verify(&self) -> Result<()> {
@@ -164,7 +167,9 @@ fn write_tables(file: &dyn WriteFile, seed: u32, index: &MemoryIndex) -> Result<
     let entry_count = queues.iter().map(|(_, entries)| entries.rows.len()).sum();
 
     let mut writer = TableWriter::new(file, seed);
-    writer.write([[queues.len(), entry_count, keys.len(), timers().count()].map(|len| len as u32)])?;
+    let lens = [queues.len(), entry_count, keys.len(), timers().count()].map(|len| len as u32);
+    let [high, low] = split(index.valid_from.0);
+    writer.write([[lens[0], lens[1], lens[2], lens[3], high, low]])?;
     let mut next_row = 0;
     writer.write(queues.iter().map(|(key, entries)| {
         let ([high, low], count) = (split(entries.first_offset), entries.rows.len() as u32);

@@ -16,6 +16,8 @@ const HEAP_BYTES_MAX: usize = 6 << 20;
 
 pub(crate) struct MemoryIndex {
     pub(crate) info: PartInfo,
+    /// An index that was rebuilt lacks the topics that had been deleted by then, so it serves no earlier catalog.
+    pub(crate) valid_from: Position,
     pub(super) queues: HashMap<QueueKey, Entries>,
     /// The key's hash in the upper half and the position within the part in the lower, in log order.
     pub(super) keys: Vec<u64>,
@@ -41,6 +43,7 @@ impl MemoryIndex {
     pub(crate) fn new(start: Position, key_index: bool) -> Self {
         Self {
             info: PartInfo { start, end: start, oldest_ms: u64::MAX, newest_ms: 0 },
+            valid_from: Position(0),
             queues: HashMap::default(),
             keys: Vec::new(),
             timers: BTreeMap::new(),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use apogee_message::{Message, Position, Properties};
-use apogee_store::disk::{Disk, OsDisk};
+use apogee_store::disk::{Access, Disk, OsDisk};
 use apogee_store::*;
 use tempfile::TempDir;
 
@@ -104,6 +104,13 @@ impl Rig {
         bodies
     }
 
+    /// Like [`Self::send_many`], and gives the position of the first.
+    pub(crate) fn send_many_from(&self, count: usize) -> Position {
+        let position = self.visible();
+        self.send_many(count);
+        position
+    }
+
     pub(crate) fn send_timer(&self, body: &str, due_ms: u64) -> Position {
         let properties = format!("UNIQ_KEY\x01{body}\x02");
         self.put(&labelled(body, &properties), Role::Timer { due_ms }).unwrap().position
@@ -135,6 +142,27 @@ impl Rig {
 
     pub(crate) fn find(&self, key: &str) -> Vec<String> {
         find(self, TOPIC, key).unwrap()
+    }
+
+    /// Flips a bit of the log, and gives the file that it is in.
+    pub(crate) fn flip(&self, position: Position) -> PathBuf {
+        let start_of =
+            |path: &PathBuf| Position(path.file_name().unwrap().to_str().unwrap().parse().unwrap());
+        let path = self.files("commitlog").into_iter().rfind(|path| start_of(path) <= position).unwrap();
+        let (offset, mut byte) = (position - start_of(&path), Vec::new());
+        self.disk.open_for_reading(&path).unwrap().read(offset, 1, Access::Blocking, &mut byte).unwrap();
+        self.disk.open_for_writing(&path).unwrap().write_at(offset, &[byte[0] ^ 4]).unwrap();
+        path
+    }
+
+    /// Sets the damage aside, and opens the store again.
+    pub(crate) fn set_aside(&mut self) -> Report {
+        self.close();
+        let report = check(self.disk.clone(), &self.options).unwrap();
+        assert_eq!(set_aside(self.disk.clone(), &self.options, self.now_ms).unwrap(), report);
+        assert_eq!(check(self.disk.clone(), &self.options).unwrap().findings, []);
+        self.reopen();
+        report
     }
 
     /// The files in one of the store's folders, by name.
