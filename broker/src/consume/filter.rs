@@ -133,6 +133,15 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
+    /// The work of judging one message, beyond reading it. An SQL92 filter is gone through for each.
+    pub(super) fn sql_bytes(&self) -> usize {
+        let filters = self.rivals.iter().chain([&self.own]);
+        filters
+            .filter(|filter| matches!(filter.test, Test::Sql(_)))
+            .map(|filter| filter.expression.len())
+            .sum()
+    }
+
     /// False if the index alone shows that the verdict is [`Verdict::Skip`].
     #[inline]
     pub(super) fn needs_a_look(&self, tag_hash: u32) -> bool {

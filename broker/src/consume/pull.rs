@@ -273,7 +273,7 @@ impl Scan<'_> {
         let accepts_all = self.selection.own.accepts_all();
         let end = max_offset.min(self.next_offset + ENTRIES_SCANNED_MAX);
         let mut step = u64::from(messages_max) * if accepts_all { 1 } else { 4 };
-        let (mut entries, mut bytes_scanned) = (Vec::new(), 0);
+        let (mut entries, mut bytes_scanned, sql_bytes) = (Vec::new(), 0, self.selection.sql_bytes());
         while self.next_offset < end {
             let reader =
                 store.entries(key, self.next_offset..end.min(self.next_offset + step), wait, &mut entries)?;
@@ -284,7 +284,7 @@ impl Scan<'_> {
                     if (start > 0 && start + size > bytes_max) || bytes_scanned >= BYTES_SCANNED_MAX {
                         return Ok(false);
                     }
-                    bytes_scanned += size;
+                    bytes_scanned += size + sql_bytes;
                     let verdict = match reader.read(entry.location, self.records) {
                         Ok(_) if accepts_all => Verdict::Deliver,
                         Ok(_) => {

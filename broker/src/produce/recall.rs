@@ -1,6 +1,7 @@
 //! Taking back a timer before it is due.
 
 use apogee_config::BrokerConfig;
+use apogee_message::properties;
 use apogee_store::{Store, now_ms};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
@@ -38,7 +39,7 @@ impl<'a> RecallHandle<'a> {
             topic: text()?,
             broker_name: text()?,
             due_ms: text()?.parse().ok()?,
-            unique_id: words.next()?,
+            unique_id: words.next().filter(|id| id.len() <= properties::BYTES_MAX)?,
         })
     }
 
@@ -75,7 +76,8 @@ mod tests {
         let handle = RecallHandle { topic: "t", broker_name: "b", due_ms: 7, unique_id: b"a b" };
         assert_eq!(handle.encode(), "djEgdCBiIDcgYSBi");
         assert_eq!(RecallHandle::decode(&handle.encode(), &mut Vec::new()).unwrap(), handle);
-        for bad in ["", "!", &URL_SAFE.encode("v1 t b soon id"), &URL_SAFE.encode("v2 t b 7 id")] {
+        let overlong = RecallHandle { unique_id: &[1; 40_000], ..handle }.encode();
+        for bad in ["", "!", &URL_SAFE.encode("v1 t b soon id"), &URL_SAFE.encode("v2 t b 7 id"), &overlong] {
             assert!(RecallHandle::decode(bad, &mut Vec::new()).is_err(), "{bad}");
         }
     }
