@@ -1,0 +1,18 @@
+//! Tests of the programs, over loopback.
+
+mod crashes;
+mod full_disk;
+mod groups;
+mod harness;
+mod launch;
+mod locks;
+mod noise;
+mod offsets;
+mod overload;
+mod protocol;
+mod pulls;
+mod retries;
+mod routes;
+mod stalls;
+mod transactions;
+mod waiting;
