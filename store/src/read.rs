@@ -170,7 +170,9 @@ impl Store {
         drop(state);
         if !index::read_entries(&reader.view.parts, key, offsets.clone(), wait.access(), out)? {
             // An offset that its queue has and no index does belonged to a message that was set aside.
-            if !queue.is_some_and(|queue| (queue.min_offset..queue.max_offset).contains(&offsets.start)) {
+            let has_offset =
+                queue.is_some_and(|queue| (queue.min_offset..queue.max_offset).contains(&offsets.start));
+            if !has_offset || self.folder.set_aside.is_empty() {
                 return Err(StoreError::Gone);
             }
             out.push(QueueEntry {
