@@ -51,7 +51,7 @@ impl Session {
                     }
                 });
             }
-            refusal.map_or_else(|| Ok(bare_success(reply_to)), |error| Err(error))
+            refusal.map_or_else(|| Ok(bare_success(reply_to)), Err)
         })
     }
 

@@ -23,9 +23,7 @@ impl Session {
         let header: headers::Pull<'_> = request.header()?;
         let has = |flag: i32| header.sys_flag & flag != 0;
         if has(pull_flag::CLASS_FILTER) {
-            return Err(
-                BrokerError::Unsupported("class filters are not supported; use SQL92".to_owned()).into()
-            );
+            return Err(BrokerError::Unsupported("class filters are not supported; use SQL92".to_owned()));
         }
         let pull = Pull {
             connection: self.peer.id(),
