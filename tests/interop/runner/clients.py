@@ -20,6 +20,7 @@ from .tools import (
 )
 
 JAVA = SUITE / "java"
+PATIENT_CONNECT = "-Dcom.rocketmq.remoting.client.connect.timeout=20000"
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class JavaBuild:
         """Return the command that runs the cases in `folders`."""
         classes = sorted(source.stem for folder in folders for source in folder.glob("*Cases.java"))
         java = [require("java"), *SMALL_JVM, "-Xmx512m", NO_ADDRESS_LOOKUP, "-Duser.home=."]
-        java += ["-Dfile.encoding=UTF-8", *options]
+        java += ["-Dfile.encoding=UTF-8", PATIENT_CONNECT, *options]
         return [*java, "-cp", self.compile(), "interop.Main", *classes]
 
 

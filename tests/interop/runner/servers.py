@@ -14,6 +14,8 @@ from .tools import SetupError
 
 START_TIMEOUT_S = 120
 STOP_TIMEOUT_S = 60
+# Long enough for a timer to fall due while the broker is down.
+DOWNTIME_S = 3
 
 # The cases rely on these values; java/harness/Settings.java repeats them.
 BROKER_SETTINGS: Settings = {
@@ -109,6 +111,7 @@ class Deployment:
         """Restart the brokers, and the name servers too so that no old route hides a lost topic."""
         for server in self.brokers + self.namesrvs:
             server.stop(how)
+        time.sleep(DOWNTIME_S)
         self.start()
 
     def restart_namesrvs(self) -> None:

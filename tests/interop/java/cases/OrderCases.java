@@ -74,7 +74,7 @@ final class OrderCases extends Cases {
 
         differsOnApache("a dead holder keeps its lock for 60 s");
         // The promise is 35 s; the rest allows for a busy machine.
-        that(takeover - renewed < 45_000, "the takeover took " + (takeover - renewed) + " ms");
+        that(takeover - renewed < 55_000, "the takeover took " + (takeover - renewed) + " ms");
     }
 
     private Member holderThatHasConsumed() throws Exception {

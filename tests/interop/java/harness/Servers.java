@@ -87,6 +87,12 @@ final class Servers {
     <T extends ClientConfig> T connect(T client, String instanceName) {
         client.setNamesrvAddr(namesrvAddr);
         client.setInstanceName(instanceName);
+        try {
+            // The default for routes and heartbeats, 3 s, is too short for a busy machine.
+            ClientConfig.class.getMethod("setMqClientApiTimeout", int.class).invoke(client, TIMEOUT_MILLIS);
+        } catch (ReflectiveOperationException absent) {
+            // 4.3.0 has no such setting, but starts even if those requests time out.
+        }
         return client;
     }
 

@@ -1,0 +1,72 @@
+package interop;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.util.Arrays;
+import org.apache.rocketmq.common.MQVersion;
+
+/** The subcommands of Apache's mqadmin, run side by side in this JVM to save a start-up for each. */
+// The only parser that every version has is deprecated in the later ones.
+@SuppressWarnings("deprecation")
+final class Mqadmin {
+    private static final ThreadLocal<ByteArrayOutputStream> CAPTURE = new ThreadLocal<>();
+
+    static {
+        System.setProperty(RemotingCommand.REMOTING_VERSION_KEY, Integer.toString(MQVersion.CURRENT_VERSION));
+        System.setProperty(MixAll.NAMESRV_ADDR_PROPERTY, System.getenv("INTEROP_NAMESRV"));
+        System.setOut(capturing(System.out));
+        System.setErr(capturing(System.err));
+        MQAdminStartup.initCommand();
+    }
+
+    private Mqadmin() {
+    }
+
+    /** Returns both streams of a command. They are all there is to go by, since it has no exit status. */
+    static String run(String... words) throws Exception {
+        String output;
+        do {
+            output = runOnce(words);
+            // Commands name their client after the current millisecond, which two may share.
+        } while (output.contains("has created already"));
+        System.err.println("$ mqadmin " + String.join(" ", words) + "\n" + output);
+        return output;
+    }
+
+    private static String runOnce(String... words) throws Exception {
+        SubCommand command = newSubcommand(words[0]);
+        Options options = command.buildCommandlineOptions(ServerUtil.buildCommandlineOptions(new Options()));
+        var output = new ByteArrayOutputStream();
+        CAPTURE.set(output);
+        try {
+            command.execute(new PosixParser().parse(options, Arrays.copyOfRange(words, 1, words.length)), options, null);
+        } catch (SubCommandException | RuntimeException failure) {
+            failure.printStackTrace();
+        } finally {
+            CAPTURE.remove();
+        }
+        return output.toString(UTF_8);
+    }
+
+    /** Not the registered instance, since some keep the client that they have shut down. */
+    private static SubCommand newSubcommand(String name) throws ReflectiveOperationException {
+        var find = MQAdminStartup.class.getDeclaredMethod("findSubCommand", String.class);
+        find.setAccessible(true);
+        Object registered = find.invoke(null, name);
+        Check.that(registered != null, "this mqadmin has no subcommand " + name);
+        return (SubCommand) registered.getClass().getConstructor().newInstance();
+    }
+
+    private static PrintStream capturing(PrintStream original) {
+        return new PrintStream(original, true, UTF_8) {
+            @Override
+            public void write(byte[] bytes, int offset, int length) {
+                if (CAPTURE.get() == null) {
+                    super.write(bytes, offset, length);
+                } else {
+                    CAPTURE.get().write(bytes, offset, length);
+                }
+            }
+        };
+    }
+}
