@@ -10,7 +10,7 @@ use crate::effort::Effort;
 use crate::figures::Figures;
 use crate::process::{Process, describe_machine};
 use crate::servers::{APACHE_SETTINGS, Product, Servers, target_dir};
-use crate::workload::{Suite, Workload};
+use crate::workload::{Job, Suite, Workload};
 use crate::{report, session};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -54,7 +54,21 @@ impl Comparison {
             let settings =
                 [&[format!("flushDiskType={}", suite.flush_disk_type())], &self.settings[..]].concat();
             for product in &products {
-                if workloads.is_empty() || (suite == Suite::Scale && product.is_apache()) {
+                if workloads.is_empty()
+                    || (matches!(suite, Suite::Scale | Suite::Endurance) && product.is_apache())
+                {
+                    continue;
+                }
+                if suite == Suite::Endurance {
+                    for workload in &workloads {
+                        let Job::Endure(trial) = workload.job else { continue };
+                        let mut servers = Servers::start(
+                            product,
+                            &scratch_dir,
+                            &[trial.settings(), settings.clone()].concat(),
+                        )?;
+                        session::record(workload, &mut apogee, || trial.run(&mut servers, &effort))?;
+                    }
                     continue;
                 }
                 let mut servers = Servers::start(product, &scratch_dir, &settings)?;

@@ -31,6 +31,9 @@ pub(crate) struct Effort {
     pub run_time: Duration,
     pub backlog_messages: u64,
     pub pending_timers: u64,
+    pub recovery_bytes: u64,
+    pub many_topics: usize,
+    pub soak_time: Duration,
 }
 
 impl Effort {
@@ -41,6 +44,9 @@ impl Effort {
         run_time: Duration::from_secs(2),
         backlog_messages: 1_000_000,
         pending_timers: 10_000_000,
+        recovery_bytes: 20_000_000_000,
+        many_topics: 100_000,
+        soak_time: Duration::from_secs(20 * 60),
     };
     pub(crate) const QUICK: Self = Self {
         server_warm_up: WarmUp::seconds(0, 0),
@@ -49,6 +55,9 @@ impl Effort {
         run_time: Duration::from_secs(1),
         backlog_messages: 200_000,
         pending_timers: 1_000_000,
+        recovery_bytes: 1_000_000_000,
+        many_topics: 10_000,
+        soak_time: Duration::from_secs(60),
     };
 
     pub(crate) fn run(&self) -> Budget {
@@ -65,13 +74,17 @@ impl fmt::Display for Effort {
         write!(
             f,
             "Runs per figure: {}, each of up to {} s or {} GB, after at least {} s of warm-up. A figure is their \
-             median, and the spread their range as a share of it. Backlog: {} messages. Pending timers: {}.",
+             median, and the spread their range as a share of it. Backlog: {} messages. Pending timers: {}. \
+             Large store: {} GB. Many topics: {}. Soak: {} min.",
             self.runs,
             self.run_time.as_secs_f64(),
             RUN_LOG_BYTES as f64 / 1e9,
             self.server_warm_up.min.as_secs_f64(),
             with_commas(self.backlog_messages),
             with_commas(self.pending_timers),
+            self.recovery_bytes as f64 / 1e9,
+            with_commas(self.many_topics as u64),
+            self.soak_time.as_secs() / 60,
         )
     }
 }

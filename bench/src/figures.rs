@@ -12,6 +12,9 @@ pub(crate) enum Metric {
     P99Ms,
     /// The broker's peak of anonymous memory.
     MemoryMib,
+    /// How much that peak rose during a long run.
+    GrowthMib,
+    Seconds,
 }
 
 impl Metric {
@@ -20,7 +23,8 @@ impl Metric {
             Self::Rate => format!("{}/s", with_commas(value.round() as u64)),
             Self::CpuUs => format!("{value:.2} µs"),
             Self::MedianMs | Self::P99Ms => format!("{value:.3} ms"),
-            Self::MemoryMib => format!("{} MiB", with_commas(value.ceil() as u64)),
+            Self::Seconds => format!("{value:.2} s"),
+            Self::MemoryMib | Self::GrowthMib => format!("{} MiB", with_commas(value.ceil() as u64)),
         }
     }
 }

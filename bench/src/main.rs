@@ -3,6 +3,7 @@
 mod clock;
 mod compare;
 mod effort;
+mod endurance;
 mod figures;
 mod load;
 mod process;
@@ -53,7 +54,7 @@ enum Command {
 
 #[derive(Debug, Args)]
 struct Plan {
-    /// Workloads or suites [default: all for compare, async for run]
+    /// Workloads or suites [default: all but endurance for compare, async for run]
     workloads: Vec<String>,
     /// One short run each, with little warm-up; good for tuning Apogee, unfair to a JVM
     #[arg(long)]

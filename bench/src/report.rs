@@ -28,7 +28,7 @@ struct Row {
     targets: [Target; 2],
 }
 
-use Metric::{CpuUs, MedianMs, MemoryMib, P99Ms, Rate};
+use Metric::{CpuUs, GrowthMib, MedianMs, MemoryMib, P99Ms, Rate, Seconds};
 use Source::{Across, Peak, Workload};
 use Target::{AtMost, Times};
 
@@ -77,6 +77,14 @@ const SECTIONS: &[(&str, &[Row])] = &[
         row("Committed transactions, pipelined", "4 × 64", Workload("transactions"), Rate, times(3.0, 3.0)),
         row("Many timers pending: peak anonymous memory", "", Workload("timers-pending"), MemoryMib, [AtMost(128.0); 2]),
         row("Many timers pending: lateness of others, p99", "held pulls", Workload("timers-pending"), P99Ms, [AtMost(20.0); 2]),
+    ]),
+    ("Endurance, with `SYNC_FLUSH`", &[
+        row("A large store in 10,000 queues: serving again after `kill -9`", "", Workload("recovery"), Seconds, [AtMost(1.0); 2]),
+        row("A large store: peak anonymous memory", "4 × 64", Workload("recovery"), MemoryMib, [AtMost(128.0); 2]),
+        row("Many topics: serving again after `kill -9`", "", Workload("many-topics"), Seconds, [AtMost(5.0); 2]),
+        row("Many topics: peak anonymous memory", "4 × 64", Workload("many-topics"), MemoryMib, [AtMost(256.0); 2]),
+        row("Soak: peak anonymous memory", "4 × 64", Workload("soak"), MemoryMib, [AtMost(128.0); 2]),
+        row("Soak: its growth from the second quarter to the last", "4 × 64", Workload("soak"), GrowthMib, [AtMost(8.0); 2]),
     ]),
 ];
 

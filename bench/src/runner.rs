@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::clock;
 use crate::effort::{Budget, Effort};
@@ -78,6 +78,7 @@ impl<'a> Runner<'a> {
                 Ok(rate(sent.messages, sent.time))
             }
             Job::HoldTimers => self.probe(topics, Probe::Timers, PENDING_BODY_BYTES, budget),
+            Job::Endure(_) => bail!("this workload needs servers of its own; run it with compare"),
         }
     }
 

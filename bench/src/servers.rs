@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use crate::clock;
-use crate::load::Broker;
+use crate::load::{Broker, Topics};
 
 const START_TIME_MAX: Duration = Duration::from_secs(120);
 const LOOPBACK: Ipv4Addr = Ipv4Addr::LOCALHOST;
@@ -125,16 +125,19 @@ fn run(command: &mut Command) -> Result<()> {
 }
 
 /// A name server and a broker. Dropping them ends both, and then deletes their files.
-pub(crate) struct Servers {
+pub(crate) struct Servers<'a> {
+    product: &'a Product,
+    namesrv_addr: String,
+    broker_config: String,
     pub broker: Broker,
     broker_process: Server,
     _namesrv_process: Server,
-    _home: TempDir,
+    home: TempDir,
 }
 
-impl Servers {
+impl<'a> Servers<'a> {
     /// `settings` are further lines for the broker's configuration file.
-    pub(crate) fn start(product: &Product, scratch_dir: &Path, settings: &[String]) -> Result<Self> {
+    pub(crate) fn start(product: &'a Product, scratch_dir: &Path, settings: &[String]) -> Result<Self> {
         let home = tempfile::Builder::new().prefix("servers-").tempdir_in(scratch_dir)?;
         let dir = home.path().display();
         let (namesrv_port, broker_port) = free_ports()?;
@@ -155,7 +158,25 @@ impl Servers {
         config += &settings.join("\n");
         let mut broker_process = Server::spawn(product, Role::Broker, home.path(), &config)?;
         let broker = broker_process.wait_for(|| Broker::find(&namesrv_addr))?;
-        Ok(Self { broker, broker_process, _namesrv_process: namesrv_process, _home: home })
+        Ok(Self {
+            product,
+            namesrv_addr,
+            broker_config: config,
+            broker,
+            broker_process,
+            _namesrv_process: namesrv_process,
+            home,
+        })
+    }
+
+    /// Gives the time from the new process's start until `topics` have their routes and the broker answers.
+    pub(crate) fn kill_and_restart_broker(&mut self, topics: &Topics) -> Result<Duration> {
+        self.broker_process.kill();
+        let started = Instant::now();
+        self.broker_process =
+            Server::spawn(self.product, Role::Broker, self.home.path(), &self.broker_config)?;
+        self.broker_process.wait_for(|| self.broker.check_serving(&self.namesrv_addr, topics))?;
+        Ok(started.elapsed())
     }
 
     pub(crate) fn broker_pid(&self) -> u32 {
@@ -201,7 +222,7 @@ impl Server {
         loop {
             self.check_running()?;
             match attempt() {
-                Err(_) if started.elapsed() < START_TIME_MAX => clock::pause(Duration::from_millis(50))?,
+                Err(_) if started.elapsed() < START_TIME_MAX => clock::pause(Duration::from_millis(10))?,
                 outcome => return outcome.with_context(|| self.obituary("did not become ready")),
             }
         }
@@ -212,6 +233,12 @@ impl Server {
             Some(status) => bail!(self.obituary(&format!("ended with {status}"))),
             None => Ok(()),
         }
+    }
+
+    fn kill(&mut self) {
+        // Both fail only if the process is gone already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 
     fn obituary(&self, event: &str) -> String {
@@ -226,8 +253,6 @@ impl Server {
 impl Drop for Server {
     /// The store is about to be deleted, so there is no reason to wait for a clean stop.
     fn drop(&mut self) {
-        // Both fail only if the process is gone already.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
     }
 }

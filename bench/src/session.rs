@@ -33,17 +33,26 @@ pub(crate) fn measure(
         Err(error) => return fail(&error, workloads, figures),
     }
     for workload in workloads {
-        let started = Instant::now();
-        eprint!("  {:16}", workload.name);
-        match session.measure_with_memory(workload) {
-            Ok(samples) => {
-                let firsts = samples.iter().map(|sample| sample[0]).map(|(metric, value)| metric.show(value));
-                eprintln!("{}  (took {:.0?})", firsts.collect::<Vec<_>>().join("  "), started.elapsed());
-                samples.into_iter().for_each(|sample| figures.add(workload.name, sample));
-            }
-            Err(error) => fail(&error, &[workload], figures)?,
-        }
+        record(workload, figures, || session.measure_with_memory(workload))?;
     }
+    Ok(())
+}
+
+/// Adds what `measure` gives to the figures, or else notes the failure.
+pub(crate) fn record(
+    workload: &'static Workload,
+    figures: &mut Figures,
+    measure: impl FnOnce() -> Result<Vec<Sample>>,
+) -> Result<()> {
+    let started = Instant::now();
+    eprint!("  {:16}", workload.name);
+    let samples = match measure() {
+        Ok(samples) => samples,
+        Err(error) => return fail(&error, &[workload], figures),
+    };
+    let firsts = samples.iter().map(|sample| sample[0]).map(|(metric, value)| metric.show(value));
+    eprintln!("{}  (took {:.0?})", firsts.collect::<Vec<_>>().join("  "), started.elapsed());
+    samples.into_iter().for_each(|sample| figures.add(workload.name, sample));
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 
+use crate::endurance::Trial;
 use crate::load::pull::Filter;
 use crate::load::send::Shape;
 
@@ -21,10 +22,12 @@ pub(crate) enum Suite {
     Delivery,
     /// Only for Apogee, whose own promise it tests. Apache fires timers up to a second early.
     Scale,
+    /// Only for Apogee, and only when named, since it takes half an hour.
+    Endurance,
 }
 
 impl Suite {
-    pub(crate) const ALL: [Self; 4] = [Self::Async, Self::Sync, Self::Delivery, Self::Scale];
+    pub(crate) const ALL: [Self; 5] = [Self::Async, Self::Sync, Self::Delivery, Self::Scale, Self::Endurance];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -32,11 +35,12 @@ impl Suite {
             Self::Sync => "sync",
             Self::Delivery => "delivery",
             Self::Scale => "scale",
+            Self::Endurance => "endurance",
         }
     }
 
     pub(crate) fn flush_disk_type(self) -> &'static str {
-        if self == Self::Sync { "SYNC_FLUSH" } else { "ASYNC_FLUSH" }
+        if matches!(self, Self::Sync | Self::Endurance) { "SYNC_FLUSH" } else { "ASYNC_FLUSH" }
     }
 }
 
@@ -49,6 +53,7 @@ pub(crate) enum Job {
     CommitTransactions,
     SendTimers,
     HoldTimers,
+    Endure(Trial),
 }
 
 impl Job {
@@ -69,7 +74,7 @@ const fn workload(name: &'static str, suite: Suite, job: Job) -> Workload {
 }
 
 /// In the order of running. What leaves a lasting burden, such as 10,000 queues, ends its suite.
-pub(crate) static WORKLOADS: [Workload; 17] = [
+pub(crate) static WORKLOADS: [Workload; 20] = [
     workload("one", Suite::Async, Job::send(ONE_SENDER)),
     workload("clients", Suite::Async, Job::send(MANY_CLIENTS)),
     workload("threads", Suite::Async, Job::send(MANY_THREADS)),
@@ -95,24 +100,29 @@ pub(crate) static WORKLOADS: [Workload; 17] = [
     workload("transactions", Suite::Delivery, Job::CommitTransactions),
     workload("timer-send", Suite::Delivery, Job::SendTimers),
     workload("timers-pending", Suite::Scale, Job::HoldTimers),
+    workload("recovery", Suite::Endurance, Job::Endure(Trial::Recovery)),
+    workload("many-topics", Suite::Endurance, Job::Endure(Trial::ManyTopics)),
+    workload("soak", Suite::Endurance, Job::Endure(Trial::Soak)),
 ];
 
-/// The workloads that `names` name, by themselves or by their suite. No name means all.
+/// The workloads that `names` name, by themselves or by their suite. No name means all but the long ones.
 pub(crate) fn select(names: &[String]) -> Result<Vec<&'static Workload>> {
     let is_named = |workload: &Workload, name: &str| workload.name == name || workload.suite.name() == name;
     for name in names {
         let is_known = WORKLOADS.iter().any(|workload| is_named(workload, name));
         ensure!(is_known, "there is no workload or suite named {name:?}\n\n{}", listing());
     }
-    let is_chosen =
-        |workload: &&Workload| names.is_empty() || names.iter().any(|name| is_named(workload, name));
+    let is_chosen = |workload: &&Workload| {
+        (names.is_empty() && workload.suite != Suite::Endurance)
+            || names.iter().any(|name| is_named(workload, name))
+    };
     Ok(WORKLOADS.iter().filter(is_chosen).collect())
 }
 
 pub(crate) fn listing() -> String {
     let line = |suite: Suite| {
         let names = WORKLOADS.iter().filter(|workload| workload.suite == suite).map(|workload| workload.name);
-        format!("\n  {:10}{}", suite.name(), names.collect::<Vec<_>>().join(" "))
+        format!("\n  {:11}{}", suite.name(), names.collect::<Vec<_>>().join(" "))
     };
     format!("Suites and their workloads:{}", Suite::ALL.map(line).concat())
 }
@@ -126,7 +136,7 @@ mod tests {
         let chosen = select(&["sync".into(), "drain".into()]).unwrap();
         let names: Vec<_> = chosen.iter().map(|workload| workload.name).collect();
         assert_eq!(names, ["drain", "sync-one", "sync-threads", "sync-pipelined"]);
-        assert_eq!(select(&[]).unwrap().len(), WORKLOADS.len());
+        assert_eq!(select(&[]).unwrap().len(), WORKLOADS.len() - 3);
         assert!(select(&["dran".into()]).unwrap_err().to_string().contains("drain-tag"));
     }
 }

@@ -9,6 +9,7 @@ use apogee_remoting::Head;
 use apogee_remoting::bodies::permission;
 use apogee_remoting::code::request;
 use apogee_remoting::headers::{CreateTopic, OffsetReply, Queue};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::link::{Link, PATIENCE, expect_success};
 use crate::clock;
@@ -20,24 +21,34 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The topics of one workload, with all their queues numbered from 0.
 #[derive(Debug, Clone)]
-pub(crate) struct Topics(Vec<String>);
+pub(crate) struct Topics {
+    names: Vec<String>,
+    queues_each: usize,
+}
 
 impl Topics {
     pub(crate) fn named(name: &str, count: usize) -> Self {
-        Self((0..count).map(|number| format!("mqbench-{name}-{number}")).collect())
+        Self {
+            names: (0..count).map(|number| format!("mqbench-{name}-{number}")).collect(),
+            queues_each: QUEUES_PER_TOPIC,
+        }
+    }
+
+    pub(crate) fn with_queues(self, queues_each: usize) -> Self {
+        Self { queues_each, ..self }
     }
 
     pub(crate) fn names(&self) -> &[String] {
-        &self.0
+        &self.names
     }
 
     pub(crate) fn queue_count(&self) -> usize {
-        self.0.len() * QUEUES_PER_TOPIC
+        self.names.len() * self.queues_each
     }
 
     /// Neighbouring numbers belong to different topics, so that a sender never dwells on one.
     pub(crate) fn queue(&self, number: usize) -> Queue<'_> {
-        Queue { topic: &self.0[number % self.0.len()], queue_id: (number / self.0.len()) as u32 }
+        Queue { topic: &self.names[number % self.names.len()], queue_id: (number / self.names.len()) as u32 }
     }
 }
 
@@ -71,16 +82,33 @@ impl Broker {
 
     pub(crate) fn create(&self, topics: &Topics) -> Result<()> {
         let client = Client::new(Vec::new()).with_timeout(PATIENCE);
+        let create = async |topic: &String| {
+            let header = CreateTopic {
+                topic,
+                read_queue_count: topics.queues_each as u32,
+                write_queue_count: topics.queues_each as u32,
+                permission: permission::READ | permission::WRITE,
+                ..CreateTopic::default()
+            };
+            client.create_topic(&self.addr, &header).await
+        };
+        // Apache's broker creates topics one at a time, and those that wait too long fail.
+        let at_once = if topics.names.len() > 1000 { 64 } else { 1 };
+        block_on(stream::iter(topics.names()).map(create).buffer_unordered(at_once).try_collect())
+    }
+
+    /// Sends a request that has no fields.
+    pub(crate) fn order(&self, code: i32) -> Result<()> {
+        block_on(Client::new(Vec::new()).with_timeout(PATIENCE).request(&self.addr, code, &(), &[])).map(drop)
+    }
+
+    /// Fails unless the broker answers, and a sample of `topics` is in the routes.
+    pub(crate) fn check_serving(&self, namesrv: &str, topics: &Topics) -> Result<()> {
+        let client = Client::new(vec![namesrv.into()]).with_timeout(PATIENCE);
         block_on(async {
-            for topic in topics.names() {
-                let header = CreateTopic {
-                    topic,
-                    read_queue_count: QUEUES_PER_TOPIC as u32,
-                    write_queue_count: QUEUES_PER_TOPIC as u32,
-                    permission: permission::READ | permission::WRITE,
-                    ..CreateTopic::default()
-                };
-                client.create_topic(&self.addr, &header).await?;
+            client.request(&self.addr, request::GET_MAX_OFFSET, &topics.queue(0), &[]).await?;
+            for topic in topics.names.iter().step_by(topics.names.len().div_ceil(100)) {
+                client.route(topic).await?;
             }
             Ok(())
         })
@@ -109,6 +137,10 @@ pub(crate) struct Watch<'a> {
 }
 
 impl Watch<'_> {
+    pub(crate) fn reconnect(&mut self, broker: &Broker) -> Result<()> {
+        broker.connect().map(|link| self.link = link)
+    }
+
     pub(crate) fn start_offsets(&self) -> Vec<u64> {
         self.offsets.iter().map(|offsets| offsets.start).collect()
     }
