@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use apogee_message::Position;
 
+use super::ZEROS;
 use super::search::windows;
 use crate::disk::{Access, ReadFile, WriteFile};
 use crate::error::{Result, StoreError};
@@ -80,10 +81,15 @@ impl Segment {
         Ok(bytes)
     }
 
-    /// Copies `range` to the front of `file`.
+    /// Copies `range` to the front of `file`, leaving out long runs of zeros.
     pub(crate) fn copy(&self, range: Range<Position>, file: &dyn WriteFile) -> Result<()> {
-        let start = range.start;
-        windows(range).try_for_each(|window| Ok(file.write_at(window.start - start, &self.read(window)?)?))
+        for window in windows(range.clone()) {
+            let bytes = self.read(window.clone())?;
+            if !ZEROS.starts_with(&bytes) {
+                file.write_at(window.start - range.start, &bytes)?;
+            }
+        }
+        Ok(())
     }
 
     /// Copies `range` to a file for the operator, and gives its path.
