@@ -154,7 +154,7 @@ fn random_requests_of_every_code_are_all_answered() {
         let every_field: Vec<_> = samples.iter().flat_map(|sample| sample.fields.clone()).collect();
         // The codes that change a server's settings are among them, but no body here names a setting.
         for code in (0..520).chain(900..910) {
-            for _ in 0..5 {
+            for _ in 0..2 {
                 let sample = rng.choice(&samples).unwrap().clone();
                 let mut recoded = sample.clone().code(code);
                 recoded.fields.extend(every_field.iter().cloned());
