@@ -7,19 +7,13 @@ use serde_json::json;
 use crate::harness::request::*;
 use crate::harness::*;
 
-fn join(broker: &Broker, client_id: &str, subscriptions: &[(&str, &str)]) -> Connection {
-    let mut member = broker.connect();
-    member.ok(heartbeat(client_id, consumer(subscriptions)));
-    member
-}
-
 const RED_BLUE_RED: [(&str, &str); 3] = [("r1", "TAGS\x01red"), ("b", "TAGS\x01blue"), ("r2", "TAGS\x01red")];
 
 #[test]
 fn members_hear_of_each_other_and_a_closed_socket_is_a_leave() {
     let (broker, _) = Broker::with_topic(&[]);
-    let _old = join(&broker, "a", &[(TOPIC, "*")]);
-    let mut newcomer = join(&broker, "b", &[(TOPIC, "*")]);
+    let _old = broker.join("a", &[(TOPIC, "*")]);
+    let mut newcomer = broker.join("b", &[(TOPIC, "*")]);
     assert_eq!(newcomer.notice(NOTIFY_CONSUMER_IDS_CHANGED).field("consumerGroup"), GROUP);
     assert_eq!(newcomer.ok(members()).json(), json!({"consumerIdList": ["a", "b"]}));
     drop(newcomer);
@@ -29,7 +23,7 @@ fn members_hear_of_each_other_and_a_closed_socket_is_a_leave() {
 #[test]
 fn a_silent_member_is_dropped() {
     let (broker, mut client) = Broker::with_topic(&["channelExpiredTimeout=100"]);
-    let _silent = join(&broker, "silent", &[(TOPIC, "*")]);
+    let _silent = broker.join("silent", &[(TOPIC, "*")]);
     broker.program.wait_for_line(&["dropped the client", "silent"]);
     client.refused(members(), SYSTEM_ERROR, "no member");
 }
@@ -37,8 +31,8 @@ fn a_silent_member_is_dropped() {
 #[test]
 fn a_queue_waits_at_a_message_that_only_another_member_wants() {
     let (broker, mut producer) = Broker::with_topic(&[]);
-    let mut red = join(&broker, "likes-red", &[(TOPIC, "red")]);
-    let mut blue = join(&broker, "likes-blue", &[(TOPIC, "blue")]);
+    let mut red = broker.join("likes-red", &[(TOPIC, "red")]);
+    let mut blue = broker.join("likes-blue", &[(TOPIC, "blue")]);
     producer.ok(send_batch(TOPIC, &RED_BLUE_RED));
 
     let reply = red.ok(member_pull(TOPIC, 0));
@@ -56,7 +50,7 @@ fn a_queue_waits_at_a_message_that_only_another_member_wants() {
 #[test]
 fn a_waiting_queue_goes_on_when_the_other_member_leaves() {
     let (broker, mut producer) = Broker::with_topic(&[]);
-    let (mut red, blue) = (join(&broker, "a", &[(TOPIC, "red")]), join(&broker, "b", &[(TOPIC, "blue")]));
+    let (mut red, blue) = (broker.join("a", &[(TOPIC, "red")]), broker.join("b", &[(TOPIC, "blue")]));
     producer.ok(send_batch(TOPIC, &RED_BLUE_RED));
     let held = red.begin_held(member_pull(TOPIC, 1).held());
     drop(blue);
@@ -80,8 +74,8 @@ fn broadcasting_members_may_differ() {
 #[test]
 fn a_topic_stays_subscribed_while_one_member_reads_it() {
     let (broker, mut producer) = Broker::with_topic(&[]);
-    let mut old = join(&broker, "old-release", &[(TOPIC, "*")]);
-    let _new = join(&broker, "new-release", &[("other", "*")]);
+    let mut old = broker.join("old-release", &[(TOPIC, "*")]);
+    let _new = broker.join("new-release", &[("other", "*")]);
     producer.ok(send(TOPIC, "kept"));
     assert_eq!(old.ok(member_pull(TOPIC, 0)).bodies(), ["kept"]);
     broker.program.wait_for_line(&["WARN", "\"orders\" is read", "not by \"new-release\""]);
@@ -90,7 +84,7 @@ fn a_topic_stays_subscribed_while_one_member_reads_it() {
 #[test]
 fn a_shared_client_id_is_listed_once_and_warned_about() {
     let (broker, _) = Broker::with_topic(&[]);
-    let [mut first, second] = [(); 2].map(|()| join(&broker, "twin", &[(TOPIC, "*")]));
+    let [mut first, second] = [(); 2].map(|()| broker.join("twin", &[(TOPIC, "*")]));
     let [first_addr, second_addr] =
         [&first, &second].map(|twin| twin.socket.local_addr().unwrap().to_string());
     broker.program.wait_for_line(&["WARN", "share the client id \"twin\"", &first_addr, &second_addr]);

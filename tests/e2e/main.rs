@@ -6,6 +6,7 @@ mod groups;
 mod harness;
 mod launch;
 mod locks;
+mod metrics;
 mod noise;
 mod offsets;
 mod overload;

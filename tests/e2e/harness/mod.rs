@@ -114,6 +114,13 @@ impl Broker {
         Connection::open(self.addr)
     }
 
+    /// Connects a member of [`GROUP`] with a tag expression for each topic.
+    pub(crate) fn join(&self, client_id: &str, subscriptions: &[(&str, &str)]) -> Connection {
+        let mut member = self.connect();
+        member.ok(request::heartbeat(client_id, request::consumer(subscriptions)));
+        member
+    }
+
     pub(crate) fn store(&self) -> PathBuf {
         self.home.path().join("store")
     }
