@@ -45,6 +45,15 @@ impl Client {
         Self { shared: self.shared.clone(), timeout }
     }
 
+    /// A client that knows only this name server, and has its own connections.
+    pub(crate) fn through(&self, namesrv_addr: &str) -> Self {
+        Self::new(vec![namesrv_addr.to_owned()]).with_timeout(self.timeout)
+    }
+
+    pub fn name_servers(&self) -> &[String] {
+        &self.shared.namesrv_addrs
+    }
+
     /// Sends a request to `host:port`, and gives the response whatever its code.
     pub async fn call(
         &self,
@@ -98,7 +107,7 @@ impl Client {
     }
 
     /// Asks each in turn. If all fail, a refusal says more than a server that is down.
-    async fn ask_name_servers<T: DeserializeOwned>(
+    pub(crate) async fn ask_name_servers<T: DeserializeOwned>(
         &self,
         code: i32,
         fields: &impl WriteFields,

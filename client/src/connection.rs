@@ -65,12 +65,11 @@ pub(crate) fn success(addr: &str, reply: Frame<'static>) -> Result<Frame<'static
 }
 
 pub(crate) fn read_header<'f, H: ReadFields<'f>>(addr: &str, reply: &'f Frame<'_>) -> Result<H, ClientError> {
-    reply.header().map_err(|cause| ClientError::BadReply { addr: addr.to_owned(), cause: cause.into() })
+    reply.header().map_err(|cause| ClientError::bad_reply(addr, cause))
 }
 
 pub(crate) fn read_body<T: DeserializeOwned>(addr: &str, reply: &Frame<'_>) -> Result<T, ClientError> {
-    fastjson::from_slice(&reply.body)
-        .map_err(|cause| ClientError::BadReply { addr: addr.to_owned(), cause: cause.into() })
+    fastjson::from_slice(&reply.body).map_err(|cause| ClientError::bad_reply(addr, cause))
 }
 
 fn refused(addr: &str, refusal: Refusal) -> ClientError {

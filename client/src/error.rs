@@ -22,6 +22,10 @@ pub enum ClientError {
 }
 
 impl ClientError {
+    pub(crate) fn bad_reply(addr: &str, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::BadReply { addr: addr.to_owned(), cause: cause.into() }
+    }
+
     /// The response code, if the server refused the request.
     pub fn code(&self) -> Option<i32> {
         match self {

@@ -1,7 +1,9 @@
 //! The calling side of RocketMQ's protocol, for Apogee's servers and Apache's alike.
 //!
 //! [`Client`] makes requests to name servers and brokers. [`Registrar`] keeps a broker in the routes.
+//! [`admin::Admin`] has the operations of `mqadmin`.
 
+pub mod admin;
 mod client;
 mod connection;
 mod error;
