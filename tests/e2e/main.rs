@@ -7,6 +7,7 @@ mod harness;
 mod launch;
 mod locks;
 mod metrics;
+mod mqadmin;
 mod noise;
 mod offsets;
 mod overload;

@@ -1,0 +1,217 @@
+//! Looking at brokers, and changing them while they run.
+
+use std::time::Duration;
+
+use apogee_client::admin::{BrokerSummary, BrokerTable, Scope};
+use apogee_remoting::bodies::MASTER_ID;
+use clap::Subcommand;
+use serde_json::json;
+
+use super::{Context, Outcome};
+use crate::failure::Failure;
+use crate::flags::{BrokerFlag, ClusterFlag, ScopeFlags, examples};
+use crate::output::{BOLD, Output};
+use crate::table::{or_dash, rate, row};
+use crate::time;
+
+#[derive(Subcommand)]
+#[command(rename_all = "camelCase")]
+pub(crate) enum Brokers {
+    /// List the brokers with their state, rates and disk use
+    #[command(after_help = examples!("clusterList", "clusterList -i 2"))]
+    ClusterList {
+        #[command(flatten)]
+        cluster: ClusterFlag,
+        /// Show the totals of today and yesterday, and what is waiting
+        #[arg(short, long)]
+        more_stats: bool,
+        /// Repeat at this interval
+        #[arg(short, long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+        interval: Option<u32>,
+    },
+    /// Show all of a broker's statistics
+    #[command(after_help = examples!("brokerStatus", "brokerStatus -b 127.0.0.1:10911"))]
+    BrokerStatus(ScopeFlags),
+    /// Show a broker's settings
+    #[command(after_help = examples!("getBrokerConfig", "getBrokerConfig -b broker-a -k fileReservedTime"))]
+    GetBrokerConfig {
+        #[command(flatten)]
+        scope: ScopeFlags,
+        /// Only this setting
+        #[arg(short, long)]
+        key: Option<String>,
+    },
+    /// Change a setting of running brokers
+    #[command(after_help = examples!("updateBrokerConfig -k fileReservedTime -v 24";
+        "Apogee's brokers take only a fixed list of keys, and only from their own machine."))]
+    UpdateBrokerConfig {
+        #[command(flatten)]
+        scope: ScopeFlags,
+        /// The setting
+        #[arg(short, long)]
+        key: String,
+        /// Its new value
+        #[arg(short, long, allow_hyphen_values = true)]
+        value: String,
+        /// Change the slaves too
+        #[arg(short = 'a', long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+        update_all_broker: Option<bool>,
+    },
+    /// Take a broker out of the producers' routes, while consumers go on reading it
+    #[command(after_help = examples!("drain -b broker-a", "drain -b broker-a --undo"))]
+    Drain {
+        #[command(flatten)]
+        broker: BrokerFlag,
+        /// Put it back
+        #[arg(long)]
+        undo: bool,
+    },
+    /// Delete the messages that are past their retention, now
+    #[command(after_help = examples!("deleteExpiredCommitLog -b broker-a"))]
+    DeleteExpiredCommitLog(ScopeFlags),
+}
+
+impl Brokers {
+    pub(super) async fn run(self, context: &mut Context) -> Outcome {
+        let admin = context.admin.clone();
+        match self {
+            Self::ClusterList { cluster, more_stats, interval } => {
+                return cluster_list(context, &cluster.into(), more_stats, interval).await;
+            }
+            Self::BrokerStatus(scope) => {
+                let tables = context.accept(admin.broker_status(&scope.into()).await)?;
+                show_tables(&mut context.out, &tables);
+            }
+            Self::GetBrokerConfig { scope, key } => {
+                let mut tables = context.accept(admin.broker_config(&scope.into()).await)?;
+                if let Some(key) = key {
+                    tables
+                        .iter_mut()
+                        .for_each(|table| table.values.retain(|name, _| name.eq_ignore_ascii_case(&key)));
+                    if tables.iter().all(|table| table.values.is_empty()) {
+                        return Err(Failure::Verdict(format!(
+                            "no broker has the setting {key}; without -k all are listed"
+                        )));
+                    }
+                }
+                show_tables(&mut context.out, &tables);
+            }
+            Self::UpdateBrokerConfig { scope, key, value, update_all_broker } => {
+                let with_slaves = update_all_broker.unwrap_or(false);
+                let brokers = context
+                    .accept(admin.update_broker_config(&scope.into(), with_slaves, &key, &value).await)?;
+                context.out.show(&brokers, |out| {
+                    brokers
+                        .iter()
+                        .for_each(|broker| out.line(format_args!("Set {key}={value} on {}", broker.name)));
+                });
+            }
+            Self::Drain { broker, undo } => {
+                let name = admin.set_draining(&broker.into(), !undo).await?.name;
+                context.out.show(&json!({"broker": name, "draining": !undo}), |out| {
+                    if undo {
+                        return out.line(format_args!("{name} takes messages again"));
+                    }
+                    out.line(format_args!(
+                        "{name} is draining. Producers leave it as they refresh their routes, within 30 s."
+                    ));
+                    out.line(format_args!("What is still unread:  mqadmin consumerProgress -b {name}"));
+                    out.line(format_args!("To undo:               mqadmin drain -b {name} --undo"));
+                });
+            }
+            Self::DeleteExpiredCommitLog(scope) => {
+                let brokers = context.accept(admin.delete_expired(&scope.into()).await)?;
+                context.out.show(&brokers, |out| {
+                    brokers.iter().for_each(|broker| {
+                        out.line(format_args!("{} is deleting what has expired", broker.name))
+                    });
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn cluster_list(
+    context: &mut Context,
+    scope: &Scope,
+    more_stats: bool,
+    interval_s: Option<u32>,
+) -> Outcome {
+    loop {
+        let brokers = context.accept(context.admin.overview(scope).await)?;
+        context.out.show(&brokers, |out| {
+            if more_stats { show_totals(out, &brokers) } else { show_states(out, &brokers) }
+        });
+        let Some(interval_s) = interval_s else { return Ok(()) };
+        for failure in std::mem::take(&mut context.failures) {
+            context.out.note(failure.line());
+        }
+        context.out.line("");
+        context.out.flush();
+        if context.out.is_closed() {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_secs(interval_s.into())).await;
+    }
+}
+
+fn show_states(out: &mut Output, brokers: &[BrokerSummary]) {
+    let titles =
+        ["CLUSTER", "BROKER", "ROLE", "ADDRESS", "STATE", "VERSION", ">IN/S", ">OUT/S", ">DISK", ">OLDEST"];
+    out.table(
+        &titles,
+        brokers.iter().map(|summary| {
+            let broker = &summary.broker;
+            row![
+                broker.cluster,
+                broker.name,
+                if broker.id == MASTER_ID { "master".to_owned() } else { format!("slave {}", broker.id) },
+                broker.address,
+                match (summary.reachable, summary.draining) {
+                    (false, _) => "unreachable",
+                    (true, true) => "draining",
+                    (true, false) => "up",
+                },
+                or_dash(summary.version.as_ref()),
+                or_dash(summary.in_per_second.map(rate)),
+                or_dash(summary.out_per_second.map(rate)),
+                or_dash(summary.disk_used.map(|used| format!("{:.0}%", used * 100.0))),
+                or_dash(summary.oldest_message_ms.map(|time_ms| time::age(time_ms as i64))),
+            ]
+        }),
+    );
+}
+
+fn show_totals(out: &mut Output, brokers: &[BrokerSummary]) {
+    let titles = [
+        "BROKER",
+        ">ID",
+        ">IN TODAY",
+        ">OUT TODAY",
+        ">IN YESTERDAY",
+        ">OUT YESTERDAY",
+        ">TIMERS",
+        ">TRANSACTIONS",
+    ];
+    out.table(
+        &titles,
+        brokers.iter().map(|summary| {
+            let totals = [summary.in_today, summary.out_today, summary.in_yesterday, summary.out_yesterday];
+            let counts = totals.into_iter().chain([summary.pending_timers, summary.open_transactions]);
+            row![summary.broker.name, summary.broker.id].into_iter().chain(counts.map(or_dash)).collect()
+        }),
+    );
+}
+
+fn show_tables(out: &mut Output, tables: &[BrokerTable]) {
+    out.show(&tables, |out| {
+        for (at, BrokerTable { broker, values }) in tables.iter().enumerate() {
+            if at > 0 {
+                out.line("");
+            }
+            out.styled(BOLD, format_args!("# {} at {}", broker.name, broker.address));
+            out.pairs(values.iter().map(|(key, value)| row![key, value]));
+        }
+    });
+}

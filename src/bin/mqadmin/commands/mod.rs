@@ -1,0 +1,67 @@
+//! The commands. Each file has one section of the help.
+
+mod brokers;
+mod care;
+mod clients;
+mod find;
+mod groups;
+mod messages;
+mod name_servers;
+mod offsets;
+mod topics;
+
+use apogee_client::admin::{Admin, AdminError, Partial};
+use clap::Subcommand;
+
+use crate::failure::Failure;
+use crate::output::Output;
+
+type Outcome = Result<(), Failure>;
+type AddCommands = fn(clap::Command) -> clap::Command;
+
+pub(crate) struct Context {
+    pub(crate) admin: Admin,
+    pub(crate) out: Output,
+    /// Those that did not stop the command. They are reported after its output, and decide the exit code.
+    pub(crate) failures: Vec<Failure>,
+}
+
+impl Context {
+    /// Goes on with what some servers gave, and keeps the failures of the others.
+    fn accept<T>(&mut self, result: Result<Partial<T>, AdminError>) -> Result<T, Failure> {
+        let Partial { value, failures } = result?;
+        self.failures.extend(failures.into_iter().map(Failure::Admin));
+        Ok(value)
+    }
+}
+
+macro_rules! sections {
+    ($($title:literal: $module:ident::$section:ident,)*) => {
+        #[derive(Subcommand)]
+        pub(crate) enum Command {
+            $(#[command(flatten)] $section($module::$section),)*
+        }
+
+        pub(crate) const SECTIONS: &[(&str, AddCommands)] = &[$(($title, $module::$section::augment_subcommands)),*];
+
+        impl Command {
+            pub(crate) async fn run(self, context: &mut Context) -> Outcome {
+                match self {
+                    $(Self::$section(command) => command.run(context).await,)*
+                }
+            }
+        }
+    };
+}
+
+sections! {
+    "Sending and reading": messages::Messages,
+    "Finding messages": find::Find,
+    "Topics": topics::Topics,
+    "Consumer groups": groups::Groups,
+    "Progress": offsets::Offsets,
+    "Connected clients": clients::Clients,
+    "Brokers": brokers::Brokers,
+    "Name servers": name_servers::NameServers,
+    "Checks and set-up": care::Care,
+}
