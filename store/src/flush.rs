@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use apogee_message::Position;
+use parking_lot::Mutex;
 
 use crate::Store;
 use crate::append::Staged;
@@ -26,10 +27,34 @@ const SMALL_GROUP_BYTES: usize = 32 << 10;
 /// What an idle store keeps of its two buffers.
 const BUFFER_BYTES_KEPT: usize = 1 << 20;
 
-/// Whether the disk has lately been too slow to wait for.
+/// How the disk keeps up.
 #[derive(Default)]
 pub(crate) struct Pace {
+    /// Whether it has lately been too slow to wait for.
     slow: AtomicBool,
+    sync_times: Mutex<SyncTimes>,
+}
+
+/// How long the syncs of the log have taken since the store was opened.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SyncTimes {
+    /// How many took at most each of [`Self::BOUNDS_MICROS`], and more than the one before.
+    pub counts: [u64; 8],
+    pub count: u64,
+    pub total_micros: u64,
+}
+
+impl SyncTimes {
+    pub const BOUNDS_MICROS: [u64; 8] = [100, 300, 1000, 3000, 10_000, 100_000, 1_000_000, 10_000_000];
+
+    fn add(&mut self, time: Duration) {
+        let micros = time.as_micros() as u64;
+        if let Some(at) = Self::BOUNDS_MICROS.iter().position(|&bound| micros <= bound) {
+            self.counts[at] += 1;
+        }
+        self.count += 1;
+        self.total_micros += micros;
+    }
 }
 
 pub(crate) struct Writer {
@@ -123,6 +148,10 @@ impl Store {
         self.sync_locked()
     }
 
+    pub fn sync_times(&self) -> SyncTimes {
+        *self.pace.sync_times.lock()
+    }
+
     /// Runs a flush and notes how long it took, unless it had nothing to do.
     fn paced(&self, flush: impl FnOnce() -> Result<()>) -> Result<()> {
         let (started, visible) = (Instant::now(), self.visible());
@@ -160,12 +189,14 @@ impl Store {
             (writer.written, mem::take(&mut writer.unsynced), writer.current.file.clone());
         drop(writer);
         if written > self.synced() {
+            let started = Instant::now();
             // Linux may drop the pages that it failed to write, and a second sync would then falsely succeed.
             finished
                 .iter()
                 .chain([&current])
                 .try_for_each(|file| file.sync())
                 .map_err(|error| self.fail(&error))?;
+            self.pace.sync_times.lock().add(started.elapsed());
             self.synced.advance(written);
             self.advance(written);
         }

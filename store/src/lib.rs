@@ -52,6 +52,7 @@ pub use catalog::{
 pub use check::{Finding, LostMessages, Remedy, Report, check, set_aside};
 pub use error::StoreError;
 pub use expiry::SegmentInfo;
+pub use flush::SyncTimes;
 pub use index::QueueEntry;
 pub use log::control::Change;
 pub use log::seal::{Kind, Role};

@@ -1,8 +1,8 @@
 //! The state of the store, in numbers.
 
 use apogee_message::Position;
-use apogee_store::Store;
-use apogee_store::disk::{Disk, OsDisk, Space};
+use apogee_store::disk::Space;
+use apogee_store::{Status, Store};
 
 use crate::error::Result;
 
@@ -20,17 +20,17 @@ pub(crate) struct StoreFigures {
 
 impl StoreFigures {
     pub(crate) fn of(store: &Store) -> Result<Self> {
-        let space = OsDisk.space("/".as_ref()).map_err(apogee_store::StoreError::from)?;
+        let (space, Status { log_start, oldest_ms, refusal, .. }) = (store.disk_space()?, store.status());
         let log = store.lock();
         Ok(Self {
-            log_start: Position(0),
+            log_start,
             log_end: log.end(),
-            oldest_ms: None,
+            oldest_ms,
             unsynced_bytes: log.end() - store.synced(),
             space,
             pending_timers: log.pending_timer_count(),
             open_transactions: log.transactions().len(),
-            refusal: None,
+            refusal,
         })
     }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use apogee_message::names;
 use apogee_remoting::code;
-use apogee_store::{TopicId, now_ms};
+use apogee_store::{SyncTimes, TopicId, now_ms};
 
 use super::exposition::{Exposition, Family};
+use super::series::Histogram;
 use super::traffic::{DECISION_BOUNDS_MS, DELAY_BOUNDS_SECONDS, LATENCY_BOUNDS_MICROS, SIZE_BOUNDS_BYTES};
 use super::{MessageType, Progress, QueueProgress, StoreFigures};
 use crate::clients::ClientInfo;
@@ -61,6 +62,8 @@ families! {
     WAITING_DEAD_LETTERS = "apogee_dead_letters" "Dead letters that have not been redriven."
     REFUSALS = "apogee_refusals_total" "Requests that were refused."
     CONTRADICTIONS = "apogee_transaction_contradictions_total" "Decisions ignored because they went against the first."
+    EXPIRED_UNREAD = "apogee_expired_unread_messages_total" "Messages that expired before the group consumed them."
+    SYNC_TIME = "apogee_sync_duration_seconds" "Time that a sync of the commit log takes."
     DISK_FREE = "apogee_disk_free_bytes" "Free space on the store's volume."
     DISK_SIZE = "apogee_disk_size_bytes" "Size of the store's volume."
     DISK_FULL = "apogee_disk_full" "1 while sends are refused for lack of space."
@@ -144,6 +147,11 @@ impl Page<'_> {
         out.sample(DISK_FREE, &[], figures.space.free_bytes);
         out.sample(DISK_SIZE, &[], figures.space.total_bytes);
         out.sample(DISK_FULL, &[], u8::from(figures.refusal.is_some()));
+        let SyncTimes { counts, count, total_micros: sum } = store.sync_times();
+        out.histogram(SYNC_TIME, &[], &SyncTimes::BOUNDS_MICROS, 1e6, &Histogram { counts, count, sum });
+        for (group, count) in store.expired_unread() {
+            out.sample(EXPIRED_UNREAD, &[("consumer_group", &group)], count);
+        }
         let log = store.lock();
         out.sample(TOPICS, &[], log.topics().len());
         out.sample(GROUPS, &[], log.groups().len());
