@@ -125,7 +125,8 @@ final class Servers {
     }
 
     void createTopic(String topic, int queues) throws Exception {
-        putTopic(topic, queues, queues, READ | WRITE);
+        // Apache creates topics one at a time, so on a busy machine a burst of them can time out.
+        eventually(() -> putTopic(topic, queues, queues, READ | WRITE));
         eventually(() -> equal("queues of " + topic, (long) queues * brokerAddrs.size(), queues(topic).size()));
     }
 
