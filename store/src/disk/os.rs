@@ -77,7 +77,8 @@ impl Disk for OsDisk {
     fn space(&self, folder: &Path) -> io::Result<Space> {
         let volume = naming("measure", folder, rustix::fs::statvfs(folder).map_err(io::Error::from))?;
         Ok(Space {
-            total_bytes: volume.f_blocks * volume.f_frsize,
+            // As in `df`, free blocks that we may not take count as neither used nor free.
+            total_bytes: (volume.f_blocks.saturating_sub(volume.f_bfree) + volume.f_bavail) * volume.f_frsize,
             free_bytes: volume.f_bavail * volume.f_frsize,
         })
     }
