@@ -1,9 +1,10 @@
 //! Consumer groups: settings, progress, members and dead letters.
 
+use std::io::Write;
+
 use apogee_remoting::code::request::{GET_CONSUMER_RUNNING_INFO, UPDATE_CONSUMER_OFFSET};
 use apogee_remoting::code::response::SUCCESS;
 use serde_json::json;
-use std::io::Write;
 
 use super::{Mqadmin, column};
 use crate::harness::{Broker, Program, RETRY_TOPIC, TOPIC, request};

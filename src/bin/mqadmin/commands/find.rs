@@ -14,6 +14,7 @@ use crate::time;
 
 #[derive(Subcommand)]
 #[command(rename_all = "camelCase")]
+#[expect(clippy::enum_variant_names, reason = "they are the names of the commands")]
 pub(crate) enum Find {
     /// Find the newest messages with a key
     #[command(after_help = examples!("queryMsgByKey -t orders -k order-17", "queryMsgByKey -t orders -k order-17 -b '1h ago'"; time_forms!()))]
