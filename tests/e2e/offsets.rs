@@ -1,5 +1,6 @@
 //! Where a group starts, and what becomes of positions that are not in the queue.
 
+use apogee_remoting::code::request::INVOKE_BROKER_TO_RESET_OFFSET;
 use apogee_remoting::code::response::*;
 
 use crate::harness::request::*;
@@ -70,4 +71,19 @@ fn a_recreated_topic_has_nothing_of_the_old_one() {
     };
     check(client);
     check(broker.restart());
+}
+
+#[test]
+fn a_reset_answers_held_pulls_and_goes_with_its_group() {
+    let (broker, mut admin) = Broker::with_topic(&[]);
+    let mut member = broker.join("worker", &[(TOPIC, "*")]);
+    admin.ok(send(TOPIC, "m"));
+    let held = member.begin_held(member_pull(TOPIC, 1).held());
+    let reset = Request::new(INVOKE_BROKER_TO_RESET_OFFSET).with("group", GROUP).with("topic", TOPIC);
+    admin.ok(reset.with("timestamp", 1).with("isForce", true));
+    member.finish(held).expect(PULL_NOT_FOUND, "");
+    member.refused(member_pull(TOPIC, 1), PULL_OFFSET_MOVED, "");
+
+    admin.ok(delete_group(GROUP));
+    admin.refused(pull(TOPIC, 1), PULL_NOT_FOUND, "");
 }

@@ -76,6 +76,10 @@ impl ResetGuards {
         Some(target)
     }
 
+    pub(crate) fn forget_group(&self, group: &str) {
+        self.by_group.lock().remove(group);
+    }
+
     pub(crate) fn expire(&self) {
         let mut by_group = self.by_group.lock();
         by_group.retain(|_, guards| {
@@ -128,15 +132,27 @@ impl Offsets {
         }
 
         let members = self.clients.members(group);
+        // Broadcasting members never commit, so an offset stored for them would show as lag for ever.
+        if members.is_empty() || members.iter().any(|(_, membership)| !membership.is_broadcasting) {
+            self.store_reset(group, &offsets, !members.is_empty())?;
+        }
+
+        // A consumer that is stuck with a full buffer does not pull, and a broadcasting one has offsets of its own.
+        let offsets: Vec<_> = offsets.into_iter().map(|(key, offset)| (key.queue_id, offset)).collect();
+        members.iter().for_each(|(member, _)| member.link.reset_offsets(group, topic, &offsets));
+        Ok(offsets)
+    }
+
+    fn store_reset(&self, group: &str, offsets: &[(QueueKey, u64)], is_online: bool) -> Result<()> {
         let mut log = self.store.lock();
         let mut guards = self.resets.by_group.lock();
-        for &(key, offset) in &offsets {
+        for &(key, offset) in offsets {
             log.commit_offset(group, key, offset);
             let guards = guards.entry(group.into()).or_default();
-            if members.is_empty() {
-                guards.remove(&key);
-            } else {
+            if is_online {
                 guards.insert(key, Guard { offset, since: Instant::now() });
+            } else {
+                guards.remove(&key);
             }
         }
         self.resets.any.store(true, Ordering::Relaxed);
@@ -144,10 +160,6 @@ impl Offsets {
         log.log_offsets(now_ms())?;
         drop(log);
         self.store.sync()?;
-
-        // A consumer that is stuck with a full buffer does not pull, and a broadcasting one has offsets of its own.
-        let offsets: Vec<_> = offsets.into_iter().map(|(key, offset)| (key.queue_id, offset)).collect();
-        members.iter().for_each(|(member, _)| member.link.reset_offsets(group, topic, &offsets));
-        Ok(offsets)
+        Ok(())
     }
 }

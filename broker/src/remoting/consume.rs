@@ -53,10 +53,10 @@ impl Session {
             Err(error) if !error.is_cold() => return Err(error),
             first => first.ok(),
         };
-        let (broker, pull, closing) = (self.broker.clone(), pull.to_owned(), self.closing.clone());
+        let (broker, pull, released) = (self.broker.clone(), pull.to_owned(), self.holds.released());
         let disk_pool = self.disk_pool.clone();
         self.later(request, async move {
-            let (pulled, records) = broker.pulls.finish(pull, first, hold, closing, &disk_pool).await?;
+            let (pulled, records) = broker.pulls.finish(pull, first, hold, released, &disk_pool).await?;
             Ok(frame(|out| write_pulled(reply_to, &pulled, &records, out)))
         })
     }

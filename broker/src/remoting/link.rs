@@ -13,6 +13,7 @@ use apogee_remoting::code::request::*;
 use apogee_remoting::{Frame, Language, Peer, WriteFields, headers};
 use futures_util::future::BoxFuture;
 
+use super::holds::Holds;
 use crate::clients::Link;
 use crate::error::{BrokerError, Result};
 
@@ -22,6 +23,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub(super) struct RemotingLink {
     pub(super) peer: Peer,
+    pub(super) holds: Arc<Holds>,
     pub(super) config: Arc<BrokerConfig>,
     pub(super) language: Language,
     pub(super) version: i32,
@@ -88,6 +90,9 @@ impl Link for RemotingLink {
         };
         let header = headers::ResetOffset { topic, group, force: true, ..Default::default() };
         self.peer.notify(RESET_CONSUMER_CLIENT_OFFSET, &header, &body);
+        // A C++ consumer blocks a thread until its pulls return, and deadlocks if that leaves none to read them.
+        // A lite pull consumer learns of the reset only from its next pull.
+        self.holds.release();
     }
 
     fn check_transaction(&self, Record { message, placement }: &Record<'_>) {

@@ -4,6 +4,7 @@ mod acknowledge;
 mod admin;
 mod clients;
 mod consume;
+mod holds;
 mod link;
 mod lookup;
 mod produce;

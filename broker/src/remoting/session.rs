@@ -11,9 +11,9 @@ use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 use super::acknowledge::Acknowledgements;
+use super::holds::Holds;
 use super::link::RemotingLink;
 use super::refusal::refusal_of;
 use crate::Broker;
@@ -51,8 +51,7 @@ pub(crate) struct Session {
     pub(super) acknowledgements: Acknowledgements,
     unfinished: FuturesUnordered<BoxFuture<'static, (Unfinished, Result<Vec<u8>>)>>,
     unfinished_bytes: usize,
-    /// Ends the held pulls.
-    pub(super) closing: CancellationToken,
+    pub(super) holds: Arc<Holds>,
     /// Only a connection that has sent messages is slowed down when the disk is behind.
     pub(super) has_sent: bool,
     /// The filters that recent pulls carried, so that they are not parsed for each.
@@ -76,7 +75,7 @@ impl Session {
             link: None,
             unfinished: FuturesUnordered::new(),
             unfinished_bytes: 0,
-            closing: CancellationToken::new(),
+            holds: Arc::new(Holds::new()),
             has_sent: false,
             recent_filters: Vec::new(),
             tally: Tally::default(),
@@ -89,9 +88,11 @@ impl Session {
 
     /// The way back to this client, whose library is the one that sent `request`.
     pub(super) fn link(&mut self, request: &Frame<'_>) -> Arc<dyn Link> {
-        let (peer, config, Head { language, version, .. }) = (&self.peer, &self.broker.config, request.head);
-        let link =
-            || Arc::new(RemotingLink { peer: peer.clone(), config: config.clone(), language, version }) as _;
+        let Head { language, version, .. } = request.head;
+        let link = || {
+            let (peer, holds, config) = (self.peer.clone(), self.holds.clone(), self.broker.config.clone());
+            Arc::new(RemotingLink { peer, holds, config, language, version }) as _
+        };
         self.link.get_or_insert_with(link).clone()
     }
 
@@ -235,7 +236,7 @@ impl Service for Session {
 
     fn input_ended(&mut self) {
         self.broker.clients.disconnect(self.peer.id());
-        self.closing.cancel();
+        self.holds.close();
     }
 
     fn owes_replies(&self) -> bool {

@@ -48,6 +48,7 @@ impl Session {
         let mut settling = Vec::new();
         for name in names {
             settling.extend(self.broker.groups.delete(&name)?);
+            self.broker.offsets.resets.forget_group(&name);
             tracing::info!("{} deleted the group {name:?}", self.peer.remote_addr());
         }
         self.when_settled(request, settling)
