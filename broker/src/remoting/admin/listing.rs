@@ -7,8 +7,9 @@ use apogee_remoting::bodies::DataVersion;
 use apogee_remoting::headers::Page;
 use foldhash::fast::FixedState;
 
-/// Up to this many entries go in one reply, even if the tool asked for pages.
-const UNPAGED_MAX: usize = 20_000;
+/// The size of a page, whatever the tool asked for. Each page costs a pass over all names, and Apache's tool,
+/// which asks for 2,000 and goes on from what it got, has one timeout for all pages.
+const PAGE_LEN: usize = 20_000;
 
 pub(super) struct Listing {
     pub(super) names: Vec<Arc<str>>,
@@ -22,14 +23,15 @@ pub(super) fn page_of(mut names: Vec<Arc<str>>, page: Page<'_>) -> Listing {
     // Pages shift only when a name comes or goes, so the version is a digest of the names.
     let digest = names.iter().fold(0_u64, |sum, name| sum.wrapping_add(FixedState::default().hash_one(name)));
     let version = DataVersion { counter: (digest >> 1) as i64, ..DataVersion::default() };
-    let (total, Some(len_max)) = (names.len(), page.len_max.filter(|_| names.len() > UNPAGED_MAX)) else {
+    let total = names.len();
+    if page.len_max.is_none() || total <= PAGE_LEN {
         return Listing { names, version, total: None };
-    };
+    }
     let is_current = page
         .version
         .is_some_and(|json| serde_json::from_str(json).is_ok_and(|asked: DataVersion| asked == version));
     let first = if is_current { total.min(page.first.unwrap_or(0) as usize) } else { 0 };
-    let end = first + (len_max as usize).clamp(1, UNPAGED_MAX);
+    let end = first + PAGE_LEN;
     // Apache's tool stops once it has all but one entry, so the last must not get a page of its own.
     let end = if end + 1 >= total { total } else { end };
     names.sort_unstable();
@@ -42,7 +44,7 @@ mod tests {
 
     #[test]
     fn a_tool_that_stops_one_short_still_gets_every_name() {
-        let all: Vec<Arc<str>> = (0..=2 * UNPAGED_MAX).map(|n| format!("{n:06}").into()).collect();
+        let all: Vec<Arc<str>> = (0..=2 * PAGE_LEN).map(|n| format!("{n:06}").into()).collect();
         let (mut seen, mut version) = (Vec::new(), None);
         while seen.len() < all.len() - 1 {
             let page =
@@ -55,6 +57,6 @@ mod tests {
         assert_eq!(seen, all);
 
         let stale = Page { first: Some(500), len_max: Some(1), version: version.as_deref() };
-        assert_eq!(page_of(all[1..].to_vec(), stale).names, all[1..2]);
+        assert_eq!(page_of(all[1..].to_vec(), stale).names, all[1..=PAGE_LEN]);
     }
 }
