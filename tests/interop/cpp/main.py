@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable
 
 import consume
+import reset
 import send
 from fixture import Fixture, tell
 
@@ -21,7 +22,7 @@ def run(name: str, case: Callable[[Fixture], None]) -> None:
 
 
 def main() -> None:
-    cases = send.CASES | consume.CASES
+    cases = send.CASES | consume.CASES | reset.CASES
     chosen = os.environ["INTEROP_CASES"].split()
     if not chosen:
         for name in cases:

@@ -1,5 +1,6 @@
 """The clients: what each is made of, and the command that runs its cases."""
 
+import os
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +21,12 @@ from .tools import (
 )
 
 JAVA = SUITE / "java"
-PATIENT_CONNECT = "-Dcom.rocketmq.remoting.client.connect.timeout=20000"
+ADMIN = SUITE / "admin"
+# On a busy machine, one slow request must not fail the others that share its connection.
+PATIENT = (
+    "-Dcom.rocketmq.remoting.client.connect.timeout=20000",
+    "-Dcom.rocketmq.remoting.client.closeSocketIfTimeout=false",
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ class JavaBuild:
         """Return the command that runs the cases in `folders`."""
         classes = sorted(source.stem for folder in folders for source in folder.glob("*Cases.java"))
         java = [require("java"), *SMALL_JVM, "-Xmx512m", NO_ADDRESS_LOOKUP, "-Duser.home=."]
-        java += ["-Dfile.encoding=UTF-8", PATIENT_CONNECT, *options]
+        java += ["-Dfile.encoding=UTF-8", *PATIENT, *options]
         return [*java, "-cp", self.compile(), "interop.Main", *classes]
 
 
@@ -59,21 +65,31 @@ def _java_build(version: str, cases: tuple[Path, ...]) -> JavaBuild:
     return JavaBuild(f"java-{version}", JAVA / "pom.xml", cases, (f"-Drocketmq.version={version}",))
 
 
+def _admin_build(name: str, version: str, cases: tuple[Path, ...]) -> JavaBuild:
+    return JavaBuild(name, ADMIN / "pom.xml", cases, (f"-Drocketmq.version={version}",))
+
+
 CASES_4_3 = (JAVA / "cases",)
 CASES_4_9 = (*CASES_4_3, JAVA / "cases-4.9")
 CASES_5 = (*CASES_4_9, JAVA / "cases-5")
 BROKER_RESTART = (JAVA / "broker-restart",)
 NAMESRV_RESTART = (JAVA / "namesrv-restart",)
+METRICS = (JAVA / "metrics",)
+NETWORK = SUITE / "network"
 
 JAVA_4_3 = _java_build("4.3.0", CASES_4_3)
 JAVA_4_9 = _java_build("4.9.8", CASES_4_9)
-JAVA_5 = _java_build("5.5.1", CASES_5 + BROKER_RESTART + NAMESRV_RESTART)
+JAVA_5 = _java_build("5.5.1", CASES_5 + BROKER_RESTART + NAMESRV_RESTART + METRICS + (NETWORK,))
 SPRING = JavaBuild("spring", SUITE / "spring" / "pom.xml", (SUITE / "spring",))
-JAVA_BUILDS = (JAVA_4_3, JAVA_4_9, JAVA_5, SPRING)
+MQADMIN_4_9 = _admin_build("mqadmin-4.9.8", "4.9.8", (ADMIN / "mqadmin",))
+MQADMIN_5 = _admin_build("mqadmin-5.5.1", "5.5.1", (ADMIN / "mqadmin", ADMIN / "mqadmin-5"))
+DASHBOARD = _admin_build("dashboard", "5.1.0", (ADMIN / "dashboard",))
+JAVA_BUILDS = (JAVA_4_3, JAVA_4_9, JAVA_5, SPRING, MQADMIN_4_9, MQADMIN_5, DASHBOARD)
 
 OLD_NETTY = "--add-opens=java.base/java.nio=ALL-UNNAMED"
 BINARY_HEADERS = "-Drocketmq.serialize.type=ROCKETMQ"
 VIP_CHANNEL = "-Dcom.rocketmq.sendMessageWithVIPChannel=true"
+OWN_TEMPORARY_FILES = "-Djava.io.tmpdir=."
 
 
 def _go() -> list[str]:
@@ -87,6 +103,15 @@ def _cpp() -> list[str]:
     return [str(python), "-B", str(SUITE / "cpp" / "main.py")]
 
 
+def _network() -> list[str]:
+    """Namespaces of its own keep the machine's network untouched, and end what it starts."""
+    unshare = [require("unshare"), "--net", "--mount", "--uts", "--pid", "--kill-child"]
+    if os.geteuid() != 0:
+        unshare.append("--map-root-user")
+    require("ip")
+    return [*unshare, str(NETWORK / "isolate"), *JAVA_5.command((NETWORK,))]
+
+
 @dataclass(frozen=True)
 class Client:
     """A process full of cases. One that restarts servers gets servers of its own."""
@@ -94,6 +119,7 @@ class Client:
     name: str
     build: Callable[[], list[str]]
     restart: Callable[[Deployment], None] | None = None
+    runs_on_apache: bool = True
 
 
 # Longest first, since they start one after another and then overlap.
@@ -112,8 +138,26 @@ CLIENTS = (
         lambda: JAVA_5.command(BROKER_RESTART),
         lambda servers: servers.restart(signal.SIGKILL),
     ),
+    Client(
+        "mqadmin-5.5.1",
+        lambda: MQADMIN_5.command(MQADMIN_5.cases, OWN_TEMPORARY_FILES),
+        lambda servers: servers.restart(signal.SIGTERM),
+    ),
+    Client(
+        "mqadmin-4.9.8",
+        lambda: MQADMIN_4_9.command(MQADMIN_4_9.cases),
+        lambda servers: servers.restart(signal.SIGTERM),
+    ),
     Client("go", _go),
     Client("cpp", _cpp),
     Client("spring", lambda: SPRING.command(SPRING.cases)),
     Client("restart-namesrv", lambda: JAVA_5.command(NAMESRV_RESTART), Deployment.restart_namesrvs),
+    Client("dashboard", lambda: DASHBOARD.command(DASHBOARD.cases, VIP_CHANNEL)),
+    Client("network", _network, runs_on_apache=False),
+    # Last, so that the page holds the series of all the others.
+    Client(
+        "metrics",
+        lambda: JAVA_5.command(METRICS, f"-Dpromtool={require('promtool')}"),
+        runs_on_apache=False,
+    ),
 )

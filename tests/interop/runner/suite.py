@@ -64,6 +64,8 @@ class Run:
             "INTEROP_CLIENT": job.client.name,
             "INTEROP_NAMESRV": servers.namesrv_addr,
             "INTEROP_BROKERS": servers.brokers[0].address,
+            "INTEROP_MQNAMESRV": self._programs.namesrv[0],
+            "INTEROP_MQBROKER": self._programs.broker[0],
         }
         if any(case.startswith("two-masters.") for case in job.cases):
             pair = self._deployment("two-masters", 2)
@@ -117,10 +119,10 @@ def _arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _jobs(clients: re.Pattern[str], cases: re.Pattern[str]) -> list[Job]:
+def _jobs(clients: re.Pattern[str], cases: re.Pattern[str], *, apache: bool) -> list[Job]:
     jobs = []
     for client in CLIENTS:
-        if clients.search(client.name):
+        if clients.search(client.name) and (client.runs_on_apache or not apache):
             command = client.build()
             no_cases = {"HOME": str(CACHE), "INTEROP_CLIENT": client.name, "INTEROP_CASES": ""}
             listing = call(command, cwd=CACHE, env=no_cases)
@@ -162,7 +164,7 @@ def main() -> int:
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     try:
-        jobs = _jobs(arguments.client, arguments.case)
+        jobs = _jobs(arguments.client, arguments.case, apache=arguments.server == "apache")
         if not arguments.list:
             return _run(jobs, arguments)
     except SetupError as error:

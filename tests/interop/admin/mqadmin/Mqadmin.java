@@ -2,8 +2,18 @@ package interop;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import java.io.ByteArrayOutputStream;
+import java.io.PrintStream;
 import java.util.Arrays;
+import org.apache.commons.cli.Options;
+import org.apache.commons.cli.PosixParser;
 import org.apache.rocketmq.common.MQVersion;
+import org.apache.rocketmq.common.MixAll;
+import org.apache.rocketmq.remoting.protocol.RemotingCommand;
+import org.apache.rocketmq.srvutil.ServerUtil;
+import org.apache.rocketmq.tools.command.MQAdminStartup;
+import org.apache.rocketmq.tools.command.SubCommand;
+import org.apache.rocketmq.tools.command.SubCommandException;
 
 /** The subcommands of Apache's mqadmin, run side by side in this JVM to save a start-up for each. */
 // The only parser that every version has is deprecated in the later ones.
@@ -36,10 +46,11 @@ final class Mqadmin {
     private static String runOnce(String... words) throws Exception {
         SubCommand command = newSubcommand(words[0]);
         Options options = command.buildCommandlineOptions(ServerUtil.buildCommandlineOptions(new Options()));
+        String[] arguments = Arrays.copyOfRange(words, 1, words.length);
         var output = new ByteArrayOutputStream();
         CAPTURE.set(output);
         try {
-            command.execute(new PosixParser().parse(options, Arrays.copyOfRange(words, 1, words.length)), options, null);
+            command.execute(new PosixParser().parse(options, arguments), options, null);
         } catch (SubCommandException | RuntimeException failure) {
             failure.printStackTrace();
         } finally {
