@@ -161,6 +161,12 @@ pub(crate) fn parse_integer(text: &[u8]) -> Option<i64> {
     })
 }
 
+/// Compares in line. `==` would call `memcmp` for each of the one-letter names of a send.
+#[inline(always)]
+pub(crate) fn is_named(name: &[u8], wanted: &'static str) -> bool {
+    name.len() == wanted.len() && name.iter().zip(wanted.as_bytes()).all(|(found, wanted)| found == wanted)
+}
+
 /// Declares headers that can be read and written. A field is written under its first wire name and read
 /// under any; errors use the last.
 macro_rules! headers {
@@ -181,7 +187,7 @@ macro_rules! headers {
             fn read_fields(fields: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Result<Self, $crate::FieldError> {
                 $(let mut $field = None;)*
                 for (name, value) in fields {
-                    $(if name == $name.as_bytes() $(|| name == $alias.as_bytes())? {
+                    $(if $crate::fields::is_named(name, $name) $(|| $crate::fields::is_named(name, $alias))? {
                         $field = Some(value);
                         continue;
                     })*

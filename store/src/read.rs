@@ -18,6 +18,8 @@ use crate::{Kind, QueueEntry, QueueKey, Store};
 
 /// So much of what was last written is taken to be in the page cache without asking.
 const RECENT_BYTES: u64 = 32 << 20;
+/// Past this much of a record, the processor has noticed that it is being read.
+const PREFETCH_BYTES_MAX: usize = 2048;
 /// How many hits of a key are taken from an index at a time.
 const KEY_HITS_PER_STEP: usize = 64;
 
@@ -72,6 +74,14 @@ impl Reader {
         };
         record::set_store_host(out, start, self.store_host);
         Ok(marks.kind)
+    }
+
+    /// A hint that a record is about to be read. Those of one queue lie apart, so the processor cannot foresee it.
+    #[inline]
+    pub fn prefetch(&self, Location { position, size }: Location) {
+        if let Some(segment) = self.view.segment(position) {
+            segment.file.prefetch(position - segment.start, PREFETCH_BYTES_MAX.min(size as usize));
+        }
     }
 
     /// Like [`Self::read`] for a position from a client, which may be anything.

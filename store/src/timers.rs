@@ -81,7 +81,7 @@ impl PendingTimers {
         let Some(start) = self.part_of_pending(position, ordinal) else { return };
         let part = self.0.get_mut(&start).expect("found above");
         part.bits[ordinal as usize / 64] &= !(1 << (ordinal % 64));
-        part.count -= 1;
+        part.count = part.count.saturating_sub(1);
         if part.count == 0 {
             self.0.remove(&start);
         }
@@ -234,6 +234,13 @@ impl Store {
         let (mut records, mut readable) = (Vec::new(), Vec::with_capacity(timers.len()));
         // A timer that the disk fails to give stays pending, and does not hold up those after it.
         let mut outcome = Ok(());
+        records.reserve(
+            timers
+                .iter()
+                .map(|timer| timer.location.size as usize)
+                .sum::<usize>()
+                .min(2 * BYTES_PER_STEP as usize),
+        );
         for timer in &timers {
             let start = records.len();
             match self.read_or_give_up(&reader, timer.location, &mut records, now_ms) {

@@ -9,6 +9,8 @@ use apogee_message::{Properties, TagFilter, properties};
 use crate::error::{BrokerError, Result};
 
 const EXPRESSION_BYTES_MAX: usize = apogee_message::sql::EXPRESSION_BYTES_MAX;
+/// A longer one names so many properties that a table beats searching the message for each.
+const LONG_EXPRESSION_BYTES: usize = 256;
 
 #[derive(Debug)]
 pub(crate) struct Filter {
@@ -94,6 +96,13 @@ impl Filter {
     fn accepts(&self, message_properties: Properties<'_>) -> bool {
         match &self.test {
             Test::Tags(tags) => tags.matches_all() || tags.matches(message_properties.get(properties::TAGS)),
+            Test::Sql(sql) if self.expression.len() > LONG_EXPRESSION_BYTES => {
+                let by_name: foldhash::HashMap<_, _> = message_properties
+                    .iter()
+                    .map(|(name, value)| (name, str::from_utf8(value).ok()))
+                    .collect();
+                sql.matches(|name| *by_name.get(name.as_bytes())?)
+            }
             Test::Sql(sql) => sql.matches(|name| message_properties.text(name.as_bytes())),
             Test::Unusable(_) => false,
         }

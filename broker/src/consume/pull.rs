@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogee_remoting::bodies::permission::READ;
-use apogee_store::{Queue, QueueKey, Store, StoreError, Wait, decode_verified};
+use apogee_store::{Queue, QueueEntry, QueueKey, Store, StoreError, Wait, decode_verified};
 use futures_util::future::poll_immediate;
 use tokio_util::sync::CancellationToken;
 
@@ -24,6 +24,7 @@ const BYTES_MAX: usize = 1 << 20;
 const ENTRIES_SCANNED_MAX: u64 = 32 << 10;
 const BYTES_SCANNED_MAX: usize = 2 << 20;
 const ENTRIES_PER_STEP_MAX: u64 = 1024;
+const READ_AHEAD_MESSAGES: usize = 2;
 const HOLD_MAX: Duration = Duration::from_secs(300);
 
 /// A pull, with its names borrowed from the request or, once it is held, owned.
@@ -278,8 +279,15 @@ impl Scan<'_> {
             let reader =
                 store.entries(key, self.next_offset..end.min(self.next_offset + step), wait, &mut entries)?;
             step = (2 * step).min(ENTRIES_PER_STEP_MAX);
+            let needs_a_look =
+                |entry: &&QueueEntry| accepts_all || self.selection.needs_a_look(entry.tag_hash);
+            let mut ahead = entries.iter().filter(needs_a_look);
+            let mut prefetch =
+                |count| ahead.by_ref().take(count).for_each(|entry| reader.prefetch(entry.location));
+            prefetch(READ_AHEAD_MESSAGES);
             for entry in &entries {
-                if accepts_all || self.selection.needs_a_look(entry.tag_hash) {
+                if needs_a_look(&entry) {
+                    prefetch(1);
                     let (start, size) = (self.records.len(), entry.location.size as usize);
                     if (start > 0 && start + size > bytes_max) || bytes_scanned >= BYTES_SCANNED_MAX {
                         return Ok(false);

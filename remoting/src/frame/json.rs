@@ -23,10 +23,7 @@ pub(super) fn decode(header: &mut [u8], spans: &mut Spans) -> Result<Head, Frame
                 head.language = Language::from_name(parser.scalar()?.unwrap_or_default().of(parser.text))
             }
             b"remark" => spans.remark = parser.scalar()?.unwrap_or_default(),
-            b"extFields" if is_object => parser.object(|parser, name| match parser.scalar()? {
-                Some(value) => spans.push_field(name, value),
-                None => Ok(()),
-            })?,
+            b"extFields" if is_object => parser.fields(spans)?,
             _ => parser.skip_value(0)?,
         }
         Ok(())
@@ -95,11 +92,26 @@ impl Parser<'_> {
         mut value: impl FnMut(&mut Self, Span) -> Result<(), FrameError>,
     ) -> Result<(), FrameError> {
         self.list(*b"{}", |parser| {
-            parser.expect(b'"')?;
-            let name = parser.rest_of_string()?;
-            parser.expect(b':')?;
+            let name = parser.name()?;
             value(parser, name)
         })
+    }
+
+    /// Parses the object of `extFields`.
+    fn fields(&mut self, spans: &mut Spans) -> Result<(), FrameError> {
+        self.list(*b"{}", |parser| {
+            parser.at = plain_fields(parser.text, parser.at, spans)?;
+            let name = parser.name()?;
+            parser.scalar()?.map_or(Ok(()), |value| spans.push_field(name, value))
+        })
+    }
+
+    /// Parses a member's name and the colon after it.
+    #[inline(always)]
+    fn name(&mut self) -> Result<Span, FrameError> {
+        self.expect(b'"')?;
+        let name = self.rest_of_string()?;
+        self.expect(b':').map(|()| name)
     }
 
     /// The text of a string, number or boolean, or `None` for `null`.
@@ -199,6 +211,25 @@ impl Parser<'_> {
     }
 }
 
+/// Takes the fields from `at` on that are written `"name":"value",` with no space or escape, as nearly all are,
+/// and gives the position after them. Unlike [`Parser`], this keeps the position in a register.
+#[inline(always)]
+fn plain_fields(text: &[u8], mut at: usize, spans: &mut Spans) -> Result<usize, FrameError> {
+    while text.get(at) == Some(&b'"') {
+        let name_end = find_quote_or_backslash(text, at + 1);
+        if !text[name_end..].starts_with(br#"":""#) {
+            break;
+        }
+        let value_end = find_quote_or_backslash(text, name_end + 3);
+        if !text[value_end..].starts_with(br#"","#) {
+            break;
+        }
+        spans.push_field(Span::new(at + 1, name_end), Span::new(name_end + 3, value_end))?;
+        at = value_end + 2;
+    }
+    Ok(at)
+}
+
 /// Looks at eight bytes at a time. Most strings are too short to repay a call to `memchr`.
 #[inline(always)]
 fn find_quote_or_backslash(text: &[u8], mut at: usize) -> usize {
@@ -221,10 +252,11 @@ fn find_quote_or_backslash(text: &[u8], mut at: usize) -> usize {
 /// Always writes `extFields`: the C++ client crashes on a successful reply without it.
 #[inline]
 pub(super) fn encode(head: &Head, remark: &str, write_fields: impl FnOnce(&mut Vec<u8>), out: &mut Vec<u8>) {
-    let number = |out: &mut Vec<u8>, before: &str, value: i32| {
+    #[inline(always)]
+    fn number(out: &mut Vec<u8>, before: &str, value: i32) {
         out.extend_from_slice(before.as_bytes());
         out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
-    };
+    }
     number(out, r#"{"code":"#, head.code);
     out.extend_from_slice(br#","extFields":{"#);
     write_fields(out);
@@ -241,23 +273,32 @@ pub(super) fn encode(head: &Head, remark: &str, write_fields: impl FnOnce(&mut V
     out.push(b'}');
 }
 
-/// Appends `text` in quotes.
-#[inline]
+/// Appends `text` in quotes. Always inlined, so that the check of a constant name costs nothing.
+#[inline(always)]
 pub(crate) fn write_string(text: &[u8], out: &mut Vec<u8>) {
-    let needs_escape = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
     out.push(b'"');
     // Not `any`: without an early exit this becomes a few vector instructions.
     if text.iter().fold(false, |found, &byte| found | needs_escape(byte)) {
-        for &byte in text {
-            if needs_escape(byte) {
-                let hex = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
-                out.extend_from_slice(&[b'\\', b'u', b'0', b'0', hex(byte >> 4), hex(byte & 0xF)]);
-            } else {
-                out.push(byte);
-            }
-        }
+        write_escaped(text, out);
     } else {
         out.extend_from_slice(text);
     }
     out.push(b'"');
+}
+
+#[inline(always)]
+fn needs_escape(byte: u8) -> bool {
+    (byte < b' ') | (byte == b'"') | (byte == b'\\')
+}
+
+#[inline(never)]
+fn write_escaped(text: &[u8], out: &mut Vec<u8>) {
+    let hex = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+    for &byte in text {
+        if needs_escape(byte) {
+            out.extend_from_slice(&[b'\\', b'u', b'0', b'0', hex(byte >> 4), hex(byte & 0xF)]);
+        } else {
+            out.push(byte);
+        }
+    }
 }

@@ -45,6 +45,8 @@ pub trait WriteFile: Send + Sync {
 
 pub trait ReadFile: Send + Sync {
     fn size(&self) -> u64;
+    /// A hint that these bytes are about to be read.
+    fn prefetch(&self, _offset: u64, _len: usize) {}
     /// Appends `len` bytes to `out`. Gives `UnexpectedEof` if the file ends before them.
     fn read(&self, offset: u64, len: usize, access: Access, out: &mut Vec<u8>) -> io::Result<()>;
 }

@@ -7,7 +7,6 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
 
 use super::system::{self, Map};
 use super::{Access, Disk, ReadFile, Space, WriteFile};
@@ -54,7 +53,7 @@ impl Disk for OsDisk {
     fn open_for_reading(&self, path: &Path) -> io::Result<Arc<dyn ReadFile>> {
         // The mapping outlives the descriptor, so a large store needs few of those.
         let map = naming("open", path, File::open(path).and_then(|file| Map::new(&file)))?;
-        Ok(Arc::new(Mapped { map, path: path.to_owned(), opened: Instant::now(), chunks: OnceLock::new() }))
+        Ok(Arc::new(Mapped { map, path: path.to_owned(), chunks: OnceLock::new() }))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -114,7 +113,6 @@ impl WriteFile for Written {
 struct Mapped {
     map: Map,
     path: PathBuf,
-    opened: Instant,
     /// For each chunk, the second of the last look, shifted left, and in the lowest bit whether all was cached.
     chunks: OnceLock<Box<[AtomicU32]>>,
 }
@@ -124,7 +122,7 @@ impl Mapped {
         let chunks = self
             .chunks
             .get_or_init(|| (0..=self.map.len() / CHUNK_BYTES).map(|_| AtomicU32::new(0)).collect());
-        let second = self.opened.elapsed().as_secs() as u32 + 1;
+        let second = system::clock_seconds() + 1;
         let all_chunks_cached = (range.start / CHUNK_BYTES..range.end.div_ceil(CHUNK_BYTES)).all(|chunk| {
             let mut seen = chunks[chunk].load(Ordering::Relaxed);
             if seen >> 1 != second {
@@ -141,6 +139,10 @@ impl Mapped {
 impl ReadFile for Mapped {
     fn size(&self) -> u64 {
         self.map.len() as u64
+    }
+
+    fn prefetch(&self, offset: u64, len: usize) {
+        self.map.prefetch(offset as usize..offset as usize + len);
     }
 
     fn read(&self, offset: u64, len: usize, access: Access, out: &mut Vec<u8>) -> io::Result<()> {

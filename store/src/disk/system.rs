@@ -29,6 +29,19 @@ impl Map {
         });
     }
 
+    /// Asks the processor to fetch `range` into its cache. Pages that are not mapped are passed over.
+    #[inline]
+    pub(super) fn prefetch(&self, range: Range<usize>) {
+        #[cfg(target_arch = "x86_64")]
+        for at in range.step_by(64) {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            // SAFETY: a prefetch never faults, whatever the address.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(self.0.as_ptr().wrapping_add(at).cast()) };
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = range;
+    }
+
     /// Whether reading `range` would touch only the page cache.
     pub(super) fn is_cached(&self, range: Range<usize>) -> bool {
         assert!(range.end <= self.len());
@@ -89,4 +102,14 @@ pub(super) fn clear_from(file: &File, offset: u64) -> io::Result<()> {
     file.set_len((offset + 1).min(len))?;
     std::os::unix::fs::FileExt::write_all_at(file, &[0], offset)?;
     file.set_len(len.max(offset + 1))
+}
+
+/// Seconds from some fixed moment. Every read asks, so the clock is the cheap one.
+#[inline]
+pub(super) fn clock_seconds() -> u32 {
+    #[cfg(target_os = "linux")]
+    let clock = rustix::time::ClockId::MonotonicCoarse;
+    #[cfg(not(target_os = "linux"))]
+    let clock = rustix::time::ClockId::Monotonic;
+    rustix::time::clock_gettime(clock).tv_sec as u32
 }
