@@ -52,7 +52,6 @@ def replays(t: Fixture) -> None:
 
 
 def broadcasting_replays(t: Fixture) -> None:
-    t.differs_on_apache("it tells no consumer of a reset")
     _expect_replay(t, broadcasting=True)
 
 

@@ -21,9 +21,6 @@ func replays(t *T, model consumer.MessageModel) {
 	sent := t.sendAll(numbered(4))
 	m := t.startMember(subscription{options: []consumer.Option{consumer.WithConsumerModel(model)}})
 	m.awaitBodies(sent...)
-	if model == consumer.BroadCasting {
-		t.differsOnApache("it tells no consumer of a reset")
-	}
 	t.rewindGroup()
 	eventually(func() {
 		for _, body := range sent {

@@ -20,6 +20,7 @@ final class ClusterPageCases extends DashboardCases {
         equal("name in the settings", "broker-a", admin.getBrokerConfig(broker).get("brokerName"));
 
         Map<String, String> figures = admin.fetchBrokerRuntimeStats(broker).getTable();
+        differsOnApache("it lists no rates just after its start");
         for (String rates : List.of("putTps", "getTotalTps", "getTransferredTps")) {
             that(figures.get(rates).matches("[\\d.]+ [\\d.]+ [\\d.]+"), rates + " is " + figures.get(rates));
         }

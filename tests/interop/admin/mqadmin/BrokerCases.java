@@ -15,6 +15,9 @@ final class BrokerCases extends MqadminCases {
     @Case
     void clusterList() throws Exception {
         createBacklog(3);
+        if (IS_VERSION_4) {
+            differsOnApache("it lacks a figure that this tool needs");
+        }
         mqadmin("clusterList").shows("%s broker-a 0 %s V5_5_1", CLUSTER, broker).lacks("null");
         String[] totals = mqadmin("clusterList -m").after(CLUSTER + " broker-a").split(" ");
         that(Long.parseLong(totals[0]) + Long.parseLong(totals[2]) >= 3, "the sends are not counted");
@@ -28,6 +31,7 @@ final class BrokerCases extends MqadminCases {
         that(number(status, "commitLogMaxOffset") > last.getCommitLogOffset(), "the log ends before a message");
         that(number(status, "putMessageTimesTotal") >= 3, "the sends are not counted");
         that(number(status, "bootTimestamp") <= last.getStoreTimestamp(), "it started after a send");
+        differsOnApache("its disk ratio can be -1");
         double used = number(status, "commitLogDiskRatio");
         that(used >= 0 && used <= 1, "the disk ratio is " + used);
     }
@@ -76,6 +80,9 @@ final class BrokerCases extends MqadminCases {
         that(metadata.contains("\"topicName\":\"" + topic + "\""), "the topic is not in " + metadata);
         that(metadata.contains("\"groupName\":\"" + group + "\""), "the group is not in " + metadata);
         that(!metadata.contains("TBW102"), "a built-in topic is in " + metadata);
+        if (IS_VERSION_4) {
+            differsOnApache("it lacks a setting that this tool needs");
+        }
         String configs = export("exportConfigs", "configs.json");
         that(configs.contains("\"maxMessageSize\":\"" + Settings.MAX_BODY_BYTES + "\""), "no size limit in " + configs);
         String metrics = export("exportMetrics", "metrics.json");

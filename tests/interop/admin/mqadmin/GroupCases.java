@@ -32,6 +32,7 @@ final class GroupCases extends MqadminCases {
     void progressWhileOffline() throws Exception {
         createBacklog(5);
         servers.storeOffset(group, queue, 2);
+        differsOnApache("it has no retry topic before a consumer joins, and the tool needs one");
         mqadmin("consumerProgress -g %s", group)
             .shows("%s broker-a 0 5 2 3 ... %tF %<tT", topic, storeTime(1))
             .shows("Diff Total: 3");
@@ -89,7 +90,7 @@ final class GroupCases extends MqadminCases {
 
         mqadmin("deleteSubGroup -c %s -g %s", CLUSTER, group);
         mqadmin("topicList").lacks("%s", retryTopic()).lacks("%s", deadLetterTopic());
-        differsOnApache("it keeps the offsets unless it is told otherwise");
+        differsOnApache("a deleted group still holds back a new one of its name");
         mqadmin("brokerConsumeStats -b %s", broker).lacks(group);
         // Neither the offset nor the reset may hold back a new group of that name.
         member().start().awaitBodies(numbered("m", 2));

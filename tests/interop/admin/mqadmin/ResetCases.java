@@ -19,6 +19,7 @@ final class ResetCases extends MqadminCases {
         List<String> sent = createBacklog(6);
         servers.storeOffset(group, queue, 5);
         resetTo(2);
+        differsOnApache("it skips even without force");
         mqadmin("resetOffsetByTime -g %s -t %s -s now -f false", group, topic);
         equal("offset after a reset that may not skip", 2, servers.storedOffset(group, queue));
         member().start().awaitBodies(sent.subList(2, 6));
@@ -39,6 +40,7 @@ final class ResetCases extends MqadminCases {
         servers.storeOffset(group, queue, 4);
         String copy = newName();
         mqadmin("updateSubGroup -c %s -g %s", CLUSTER, copy);
+        differsOnApache("it has no retry topic before a consumer joins, and the tool needs one");
         mqadmin("cloneGroupOffset -s %s -d %s -t %s", group, copy, topic);
         member(copy).start().awaitBodies(sent.subList(4, 6));
     }
@@ -59,9 +61,8 @@ final class ResetCases extends MqadminCases {
     @Case
     void broadcastingConsumerReplays() throws Exception {
         createBacklog(6);
-        Member member = member().broadcasting().start();
-        differsOnApache("it tells no consumer of a reset");
-        expectReplay(member);
+        expectReplay(member().broadcasting().start());
+        differsOnApache("it stores the offsets of a broadcasting group");
         // Its members keep their own offsets, so one stored here would show as lag for ever.
         mqadmin("brokerConsumeStats -b %s", broker).lacks(group);
     }

@@ -13,6 +13,7 @@ final class TopicCases extends MqadminCases {
         mqadmin("updateTopic -c %s -t %s -r 3 -w 2", CLUSTER, topic).shows("create topic to %s success.", broker);
         awaitRoute("3 2 6");
         mqadmin("updateTopicPerm -c %s -t %s -p 4", CLUSTER, topic).shows("from 6 to 4");
+        differsOnApache("it can keep the old route, or take a send to a read-only topic");
         awaitRoute("3 2 4");
         refused(Codes.NO_PERMISSION, () -> servers.producer.send(message(topic, "refused"), queue));
     }
@@ -54,12 +55,12 @@ final class TopicCases extends MqadminCases {
         servers.storeOffset(group, queue, 2);
         mqadmin("deleteTopic -c %s -t %s", CLUSTER, topic);
         mqadminRefused(Codes.TOPIC_NOT_EXIST, "topicRoute -t %s", topic);
+        differsOnApache("it has no retry topic before a consumer joins, and the tool needs one");
         expectNoOffsets();
 
         createTopic(1);
         mqadmin("topicStatus -t %s", topic).shows("broker-a 0 0 0");
         expectNoOffsets();
-        differsOnApache("it keeps a deleted topic's keys");
         refused(Codes.NO_MESSAGE, () -> servers.findByKey(topic, "key", 1));
     }
 
