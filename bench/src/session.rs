@@ -14,6 +14,7 @@ use crate::workload::{Job, MANY_CLIENTS, MANY_THREADS, ONE_SENDER, PIPELINED, Wo
 
 /// The share of a core under which a JVM's compiler counts as settled, and a broker as idle.
 const QUIET_SHARE: f64 = 0.15;
+const RECYCLED_BYTES: usize = 2 << 30;
 const IDLE_WAIT_MAX: Duration = Duration::from_secs(5);
 
 /// Warms the broker and measures each workload. One that fails is noted, and the rest go on.
@@ -113,6 +114,9 @@ impl Session<'_> {
         let pause = || clock::pause(Duration::from_millis(100));
         while !self.is_quiet_during(Process::cpu_time, pause)? && started.elapsed() < IDLE_WAIT_MAX {}
         rustix::fs::sync();
+        // A virtual machine may hand its free memory back to its host, and then pays for each new page of cache.
+        // A server that has been up for a while reuses pages instead, so the run is given some that were just in use.
+        drop(std::hint::black_box(vec![1_u8; RECYCLED_BYTES]));
         Ok(())
     }
 

@@ -23,7 +23,7 @@ mod topics;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use apogee_client::Registrar;
 use apogee_config::BrokerConfig;
@@ -51,6 +51,8 @@ struct Broker {
     /// The address in message ids.
     store_host: watch::Receiver<SocketAddr>,
     stopping: AtomicBool,
+    /// The connection that was last about to commit.
+    last_committer: AtomicU64,
     topics: Arc<Topics>,
     groups: Arc<Groups>,
     clients: Arc<Clients>,
@@ -130,6 +132,7 @@ impl Broker {
             },
             lookup: Lookup { store: store.clone(), key_index: config.key_index },
             health: Examiner::new(progress.clone(), settings.clone(), registrar),
+            last_committer: AtomicU64::new(0),
             stopping: AtomicBool::new(false),
             config,
             settings,

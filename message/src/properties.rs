@@ -54,7 +54,18 @@ impl<'a> Properties<'a> {
     /// The value of `name`. The last of several wins, as in every client.
     #[inline]
     pub fn get(self, name: &[u8]) -> Option<&'a [u8]> {
-        self.iter().filter(|(found, _)| *found == name).last().map(|(_, value)| value)
+        let mut end = self.0.len();
+        for start in memchr::memrchr_iter(VALUE_END, self.0).map(|at| at + 1).chain([0]) {
+            let entry = &self.0[start..end];
+            if let Some((found, [NAME_END, value @ ..])) = entry.split_at_checked(name.len())
+                && found == name
+                && !value.is_empty()
+            {
+                return Some(value);
+            }
+            end = start.saturating_sub(1);
+        }
+        None
     }
 
     /// The value of `name`, if it is UTF-8.
@@ -137,6 +148,17 @@ mod tests {
         assert_eq!(properties.get(b"a"), Some(&b"2"[..]));
         assert_eq!(properties.get(b"b"), Some(&b"x\x01y"[..]));
         assert_eq!(properties.iter().count(), 3);
+    }
+
+    #[test]
+    fn a_search_agrees_with_the_list_on_every_short_input() {
+        for number in 0..4_usize.pow(8) {
+            let bytes: Vec<_> = (0..8).map(|at| b"ab\x01\x02"[number >> (2 * at) & 3]).collect();
+            for wanted in [&b"a"[..], b"ab"] {
+                let listed = Properties(&bytes).iter().filter(|(name, _)| *name == wanted).last();
+                assert_eq!(Properties(&bytes).get(wanted), listed.map(|(_, value)| value), "{bytes:?}");
+            }
+        }
     }
 
     #[test]

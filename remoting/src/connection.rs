@@ -18,7 +18,7 @@ const READ_BYTES_MIN: usize = 4 << 10;
 /// It doubles while reads fill it, up to this. Beyond that it grows only with a frame that is still arriving.
 const READ_BYTES_MAX: usize = 256 << 10;
 /// Replies go out when this much has gathered, while they are still in the processor's cache.
-const WRITE_BYTES: usize = 64 << 10;
+const WRITE_BYTES: usize = 128 << 10;
 /// How often an active connection gives back the memory of its buffers.
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 

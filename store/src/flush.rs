@@ -20,9 +20,11 @@ use crate::log::{BLANK_MAGIC, ZEROS, prefix, seal};
 /// While a flush takes less than this, callers do it themselves, which saves two hops between threads.
 const QUICK_FLUSH: Duration = Duration::from_micros(500);
 
-/// The first sync of an allocated block must also commit the file system's journal, which doubles its time. For
+/// The first sync of an allocated block must also change the file system's own records, which doubles its time. For
 /// groups smaller than this it pays to fill the blocks ahead with zeros; for larger ones the bytes cost more.
-const SMALL_GROUP_BYTES: usize = 32 << 10;
+const SMALL_GROUP_BYTES: usize = 256 << 10;
+/// The zeros reach the disk with the next sync, so many are written at once.
+const ZERO_AHEAD_BYTES: u64 = 2 << 20;
 
 /// What an idle store keeps of its two buffers.
 const BUFFER_BYTES_KEPT: usize = 1 << 20;
@@ -86,8 +88,12 @@ impl Writer {
             && self.zeroed < self.written + SMALL_GROUP_BYTES as u64
         {
             let (segment, from) = (&self.current.segment, self.zeroed.max(self.written));
-            self.zeroed = segment.end.min(from + ZEROS.len() as u64);
-            self.current.file.write_at(from - segment.start, &ZEROS[..(self.zeroed - from) as usize])?;
+            self.zeroed = segment.end.min(from + ZERO_AHEAD_BYTES);
+            for at in (from.0..self.zeroed.0).step_by(ZEROS.len()).map(Position) {
+                self.current
+                    .file
+                    .write_at(at - segment.start, &ZEROS[..ZEROS.len().min((self.zeroed - at) as usize)])?;
+            }
         }
         group.bytes.clear();
         self.group = group;

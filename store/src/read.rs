@@ -57,6 +57,24 @@ impl Reader {
     /// Appends the wire form of the record that an index points to.
     #[inline]
     pub fn read(&self, location: Location, out: &mut Vec<u8>) -> Result<Kind> {
+        self.read_checked(location, out, |bytes| decode_message(bytes).is_some())
+    }
+
+    /// Like [`Self::read`] for a record that is only passed on. Its checksum is verified, but it is not decoded.
+    #[inline]
+    pub fn copy(&self, location: Location, out: &mut Vec<u8>) -> Result<Kind> {
+        self.read_checked(location, out, |bytes| {
+            bytes.len() >= record::FIXED_BYTES && prefix(bytes) == (bytes.len(), MESSAGE_MAGIC)
+        })
+    }
+
+    #[inline]
+    fn read_checked(
+        &self,
+        location: Location,
+        out: &mut Vec<u8>,
+        is_message: impl Fn(&[u8]) -> bool,
+    ) -> Result<Kind> {
         let Location { position, size } = location;
         if size == 0 {
             return Err(StoreError::SetAside);
@@ -68,7 +86,7 @@ impl Reader {
         let start = out.len();
         segment.file.read(position - segment.start, size as usize, self.access(position), out)?;
         let marks = seal::unseal(&mut out[start..], position, self.store_id);
-        let Some(marks) = marks.filter(|_| decode_message(&out[start..]).is_some()) else {
+        let Some(marks) = marks.filter(|_| is_message(&out[start..])) else {
             out.truncate(start);
             return Err(unreadable(segment, position));
         };
@@ -114,8 +132,17 @@ impl Reader {
     /// Reads a record into `buffer`, replacing what is there, and decodes it.
     pub fn record<'b>(&self, location: Location, buffer: &'b mut Vec<u8>) -> Result<Record<'b>> {
         buffer.clear();
-        self.read(location, buffer)?;
-        Ok(decode_verified(buffer))
+        self.append_record(location, buffer)
+    }
+
+    /// Like [`Self::read`], and gives the decoded record.
+    #[inline]
+    pub fn append_record<'b>(&self, location: Location, out: &'b mut Vec<u8>) -> Result<Record<'b>> {
+        let start = out.len();
+        self.copy(location, out)?;
+        decode_message(&out[start..]).ok_or_else(|| {
+            unreadable(self.view.segment(location.position).expect("it was just read"), location.position)
+        })
     }
 
     #[inline]

@@ -151,6 +151,12 @@ impl Selection {
             .sum()
     }
 
+    /// Whether all that [`Self::needs_a_look`] can be delivered unseen. Clients compare tags themselves, so a
+    /// colliding hash does no harm unless another member wants that message.
+    pub(super) fn trusts_the_index(&self) -> bool {
+        self.own.accepts_all() || (matches!(self.own.test, Test::Tags(_)) && self.rivals.is_empty())
+    }
+
     /// False if the index alone shows that the verdict is [`Verdict::Skip`].
     #[inline]
     pub(super) fn needs_a_look(&self, tag_hash: u32) -> bool {

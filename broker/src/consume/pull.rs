@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogee_remoting::bodies::permission::READ;
-use apogee_store::{Queue, QueueEntry, QueueKey, Store, StoreError, Wait, decode_verified};
+use apogee_store::{Queue, QueueEntry, QueueKey, Store, StoreError, Wait};
 use futures_util::future::poll_immediate;
 use tokio_util::sync::CancellationToken;
 
@@ -59,6 +59,15 @@ impl<Name: AsRef<str>> Pull<Name> {
     }
 }
 
+/// What the catalog said of a pull's queue and group when it was let in.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Admitted {
+    key: QueueKey,
+    pub(crate) queue: Queue,
+    has_offset: bool,
+    broadcast_enabled: bool,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Outcome {
     Found,
@@ -99,29 +108,9 @@ pub(crate) struct Pulls {
 }
 
 impl Pulls {
-    /// Replaces `records` with the next messages for this consumer. `commit_offset` is stored first.
-    pub(crate) fn pull(
-        &self,
-        pull: &Pull<&str>,
-        commit_offset: Option<u64>,
-        wait: Wait,
-        records: &mut Vec<u8>,
-    ) -> Result<Pulled> {
-        let pulled = self.read(pull, commit_offset, wait, records)?;
-        let reading = Reading { connection: pull.connection, next_offset: pulled.next_offset };
-        self.traffic.pulled(pull.group, pulled.key, reading, pulled.messages, records.len());
-        Ok(pulled)
-    }
-
-    fn read(
-        &self,
-        pull: &Pull<&str>,
-        commit_offset: Option<u64>,
-        wait: Wait,
-        records: &mut Vec<u8>,
-    ) -> Result<Pulled> {
+    /// Checks that a pull is allowed, and stores the offset that it brings.
+    pub(crate) fn admit(&self, pull: &Pull<&str>, commit_offset: Option<u64>) -> Result<Admitted> {
         let Pull { group, topic, queue_id, .. } = *pull;
-        records.clear();
         require!(
             self.settings.permission() & READ != 0,
             Forbidden,
@@ -150,8 +139,33 @@ impl Pulls {
         if let Some(offset) = commit_offset {
             self.offsets.commit_in(&mut log, group, key, offset)?;
         }
-        drop(log);
+        Ok(Admitted { key, queue, has_offset, broadcast_enabled })
+    }
 
+    /// Appends the next messages for this consumer to `records`.
+    pub(crate) fn pull(
+        &self,
+        pull: &Pull<&str>,
+        admitted: Admitted,
+        wait: Wait,
+        records: &mut Vec<u8>,
+    ) -> Result<Pulled> {
+        let start = records.len();
+        let pulled = self.read(pull, admitted, wait, records)?;
+        let reading = Reading { connection: pull.connection, next_offset: pulled.next_offset };
+        self.traffic.pulled(pull.group, pulled.key, reading, pulled.messages, records.len() - start);
+        Ok(pulled)
+    }
+
+    fn read(
+        &self,
+        pull: &Pull<&str>,
+        admitted: Admitted,
+        wait: Wait,
+        records: &mut Vec<u8>,
+    ) -> Result<Pulled> {
+        let (Pull { group, topic, .. }, Admitted { key, queue, has_offset, broadcast_enabled }) =
+            (pull, admitted);
         let (selection, is_broadcasting) = self.clients.begin_pull(pull, key)?;
         selection.own.check()?;
         require!(
@@ -243,8 +257,8 @@ impl Pulls {
     /// Pulls here if the messages are in memory, and otherwise on the disk pool.
     async fn pull_anywhere(&self, pull: &Pull<Arc<str>>, disk_pool: &DiskPool) -> Result<(Pulled, Vec<u8>)> {
         let attempt = |pulls: &Self, pull: &Pull<Arc<str>>, wait| {
-            let mut records = Vec::new();
-            pulls.pull(&pull.borrowed(), None, wait, &mut records).map(|pulled| (pulled, records))
+            let (pull, mut records) = (pull.borrowed(), Vec::new());
+            pulls.pull(&pull, pulls.admit(&pull, None)?, wait, &mut records).map(|pulled| (pulled, records))
         };
         match attempt(self, pull, Wait::Never) {
             Err(error) if error.is_cold() => {
@@ -271,13 +285,17 @@ impl Scan<'_> {
     fn run(&mut self, store: &Store, key: QueueKey, max_offset: u64, wait: Wait) -> Result<bool, StoreError> {
         let (messages_max, bytes_max) =
             (self.pull.messages_max.min(MESSAGES_MAX), self.pull.bytes_max.min(BYTES_MAX));
-        let accepts_all = self.selection.own.accepts_all();
+        let (accepts_all, trusts_the_index) =
+            (self.selection.own.accepts_all(), self.selection.trusts_the_index());
+        let first_byte = self.records.len();
         let end = max_offset.min(self.next_offset + ENTRIES_SCANNED_MAX);
         let mut step = u64::from(messages_max) * if accepts_all { 1 } else { 4 };
         let (mut entries, mut bytes_scanned, sql_bytes) = (Vec::new(), 0, self.selection.sql_bytes());
         while self.next_offset < end {
             let reader =
                 store.entries(key, self.next_offset..end.min(self.next_offset + step), wait, &mut entries)?;
+            let expected_count = entries.len().min((messages_max - self.messages) as usize + 1);
+            self.records.reserve(bytes_max.min(expected_count * entries[0].location.size as usize));
             step = (2 * step).min(ENTRIES_PER_STEP_MAX);
             let needs_a_look =
                 |entry: &&QueueEntry| accepts_all || self.selection.needs_a_look(entry.tag_hash);
@@ -289,17 +307,21 @@ impl Scan<'_> {
                 if needs_a_look(&entry) {
                     prefetch(1);
                     let (start, size) = (self.records.len(), entry.location.size as usize);
-                    if (start > 0 && start + size > bytes_max) || bytes_scanned >= BYTES_SCANNED_MAX {
+                    if (start > first_byte && start - first_byte + size > bytes_max)
+                        || bytes_scanned >= BYTES_SCANNED_MAX
+                    {
                         return Ok(false);
                     }
                     bytes_scanned += size + sql_bytes;
-                    let verdict = match reader.read(entry.location, self.records) {
-                        Ok(_) if accepts_all => Verdict::Deliver,
-                        Ok(_) => {
-                            self.selection.judge(decode_verified(&self.records[start..]).message.properties)
-                        }
+                    let verdict = if trusts_the_index {
+                        reader.copy(entry.location, self.records).map(|_| Verdict::Deliver)
+                    } else {
+                        let record = reader.append_record(entry.location, self.records);
+                        record.map(|record| self.selection.judge(record.message.properties))
+                    };
+                    let verdict = match verdict {
                         Err(StoreError::SetAside) => Verdict::Skip,
-                        Err(error) => return Err(error),
+                        verdict => verdict.inspect_err(|_| self.records.truncate(start))?,
                     };
                     match verdict {
                         Verdict::Deliver => self.messages += 1,

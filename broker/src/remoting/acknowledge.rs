@@ -62,6 +62,10 @@ impl Acknowledgements {
         &mut self.replies
     }
 
+    pub(super) fn has_uncommitted(&self) -> bool {
+        self.uncommitted.is_some()
+    }
+
     /// How many requests wait.
     #[inline]
     pub(super) fn len(&self) -> usize {

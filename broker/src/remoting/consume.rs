@@ -6,8 +6,10 @@ use std::time::Duration;
 use apogee_remoting::bodies::{LockQueues, LockedQueues};
 use apogee_remoting::code::response::*;
 use apogee_remoting::headers::{self, pull_flag};
-use apogee_remoting::{Frame, ReplyTo};
+use apogee_remoting::{Frame, Head, ReplyTo};
 use apogee_store::Wait;
+use futures_util::FutureExt;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::json;
 use super::session::{Session, frame};
@@ -16,6 +18,8 @@ use crate::error::{BrokerError, Result};
 
 /// The size of a reply when the pull names none.
 const DEFAULT_PULL_BYTES: usize = 256 << 10;
+/// A queue that is this far behind is being drained as fast as the broker can read it.
+const BACKLOG_MESSAGES: u64 = 1024;
 const RECENT_FILTERS_MAX: usize = 16;
 
 impl Session {
@@ -44,21 +48,55 @@ impl Session {
         let hold =
             Duration::from_millis(if has(pull_flag::MAY_HOLD) { header.hold_ms.max(0) as u64 } else { 0 });
 
-        let reply_to = request.reply_to();
-        let first = match self.broker.pulls.pull(&pull, commit_offset, Wait::Never, &mut self.scratch) {
-            Ok(pulled) if hold.is_zero() || !pulled.is_worth_holding() => {
-                write_pulled(reply_to, &pulled, &self.scratch, out);
-                return Ok(());
-            }
+        let (reply_to, admitted) = (request.reply_to(), self.broker.pulls.admit(&pull, commit_offset)?);
+        let is_backlog = admitted.queue.max_offset.saturating_sub(pull.offset as u64) >= BACKLOG_MESSAGES;
+        // Other pulls spend too much of their time in the socket to gain from this.
+        if is_backlog
+            && header.expression_type == Some("SQL92")
+            && let Some(turn) = self.turn_on_another_core()
+        {
+            let task = AbortOnDropHandle::new(tokio::spawn(self.finish_pull(reply_to, &pull, None, hold)));
+            return self.later(
+                request,
+                task.map(move |reply| (reply.expect("it ends only with this future"), turn).0),
+            );
+        }
+        // The records are read straight into the reply, behind room for a header as long as the last.
+        let gap = out.len()..out.len() + self.pull_header_bytes;
+        out.resize(gap.end, 0);
+        let first = self.broker.pulls.pull(&pull, admitted, Wait::Never, out);
+        if let Some(pulled) =
+            first.as_ref().ok().filter(|pulled| hold.is_zero() || !pulled.is_worth_holding())
+        {
+            self.scratch.clear();
+            write_pulled(reply_to, pulled, &[], &mut self.scratch);
+            Head::enclose(out, gap, &mut self.scratch);
+            self.pull_header_bytes = self.scratch.len();
+            return Ok(());
+        }
+        out.truncate(gap.start);
+        let first = match first {
             Err(error) if !error.is_cold() => return Err(error),
             first => first.ok(),
         };
+        self.later(request, self.finish_pull(reply_to, &pull, first, hold))
+    }
+
+    fn finish_pull(
+        &self,
+        reply_to: ReplyTo,
+        pull: &Pull<&str>,
+        first: Option<Pulled>,
+        hold: Duration,
+    ) -> impl Future<Output = Result<Vec<u8>>> + use<> {
         let (broker, pull, released) = (self.broker.clone(), pull.to_owned(), self.holds.released());
         let disk_pool = self.disk_pool.clone();
-        self.later(request, async move {
+        async move {
             let (pulled, records) = broker.pulls.finish(pull, first, hold, released, &disk_pool).await?;
-            Ok(frame(|out| write_pulled(reply_to, &pulled, &records, out)))
-        })
+            let mut reply = Vec::with_capacity(records.len() + 256);
+            write_pulled(reply_to, &pulled, &records, &mut reply);
+            Ok(reply)
+        }
     }
 
     fn filter(&mut self, language: Option<&str>, expression: &str) -> Arc<Filter> {

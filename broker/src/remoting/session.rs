@@ -1,6 +1,7 @@
 //! One connection's state, and the ways in which its requests are answered: at once, after the log, or later.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 
 use apogee_message::Position;
@@ -10,6 +11,7 @@ use apogee_store::Wait;
 use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use super::acknowledge::Acknowledgements;
@@ -28,8 +30,10 @@ use crate::topics::Settling;
 const UNFINISHED_BYTES_MAX: usize = 128 << 20;
 /// What one of them is counted as, besides its frame. The limit thus allows some 100,000 held pulls.
 const UNFINISHED_REQUEST_BYTES: usize = 1 << 10;
+/// How many requests of one connection may be served by tasks of their own.
+const OWN_TASKS_MAX: usize = 8;
 /// Replies that finish together are sent when this much has gathered.
-const GATHER_BYTES: usize = 64 << 10;
+const GATHER_BYTES: usize = 128 << 10;
 
 /// Serves a request that may have to read from the disk, by writing a successful reply. If it appended to the log,
 /// it gives the position that the reply must wait for.
@@ -51,14 +55,17 @@ pub(crate) struct Session {
     pub(super) acknowledgements: Acknowledgements,
     unfinished: FuturesUnordered<BoxFuture<'static, (Unfinished, Result<Vec<u8>>)>>,
     unfinished_bytes: usize,
+    own_tasks: Arc<Semaphore>,
     pub(super) holds: Arc<Holds>,
     /// Only a connection that has sent messages is slowed down when the disk is behind.
     pub(super) has_sent: bool,
     /// The filters that recent pulls carried, so that they are not parsed for each.
     pub(super) recent_filters: Vec<Arc<Filter>>,
+    pub(super) pull_header_bytes: usize,
     pub(super) tally: Tally,
     /// When the requests of the present read arrived, and those of them that were answered at once.
     arrived: Option<Instant>,
+    has_yielded: bool,
     answered: Vec<Exchange>,
     /// Buffers that every request reuses.
     pub(super) scratch: Vec<u8>,
@@ -75,11 +82,14 @@ impl Session {
             link: None,
             unfinished: FuturesUnordered::new(),
             unfinished_bytes: 0,
+            own_tasks: Arc::new(Semaphore::new(OWN_TASKS_MAX)),
             holds: Arc::new(Holds::new()),
             has_sent: false,
             recent_filters: Vec::new(),
+            pull_header_bytes: 0,
             tally: Tally::default(),
             arrived: None,
+            has_yielded: false,
             answered: Vec::new(),
             scratch: Vec::new(),
             offset_ids: Vec::new(),
@@ -156,6 +166,22 @@ impl Session {
         })
     }
 
+    /// A client has one connection for all of its queues, and its task is on one core. When requests come several
+    /// at a time, some may be served by tasks of their own, for as long as they keep what this gives.
+    pub(super) fn turn_on_another_core(&self) -> Option<OwnedSemaphorePermit> {
+        let has_company = !self.answered.is_empty() || self.own_tasks.available_permits() < OWN_TASKS_MAX;
+        has_company.then(|| self.own_tasks.clone().try_acquire_owned().ok())?
+    }
+
+    /// With several producers at work, each gives the others one turn before it commits, so that one write of the
+    /// log serves them all. A lone producer would only lose time by that.
+    fn should_let_others_stage(&mut self) -> bool {
+        let is_in_company =
+            || self.broker.last_committer.swap(self.peer.id(), Ordering::Relaxed) != self.peer.id();
+        self.has_yielded = !self.has_yielded && self.acknowledgements.has_uncommitted() && is_in_company();
+        self.has_yielded
+    }
+
     fn finish(&mut self, request: Unfinished, reply: Result<Vec<u8>>, out: &mut Vec<u8>) {
         self.unfinished_bytes -= request.counted_bytes;
         let start = out.len();
@@ -204,6 +230,9 @@ impl Service for Session {
     }
 
     fn progress(&mut self, cx: &mut Context<'_>, out: &mut Vec<u8>) {
+        if self.should_let_others_stage() {
+            return cx.waker().wake_by_ref();
+        }
         let arrived = self.arrived.take();
         self.acknowledgements.progress(&self.broker.store, arrived, &mut self.tally, cx, out);
         // No message is read for a consumer that does not take them. The connection calls again when it does.

@@ -8,6 +8,7 @@ mod json;
 mod tests;
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use apogee_message::Truncated;
 
@@ -125,6 +126,18 @@ impl Head {
         }
         let digits = header.strip_prefix(br#"{"code":"#)?.split(|&byte| byte == b',').next()?;
         crate::fields::parse_integer(digits)?.try_into().ok()
+    }
+
+    /// Makes a frame of a body that is already at the end of `out`, after a `gap`. `bodiless` is the same frame
+    /// without its body, and takes the gap's place. The body is not moved if the two have the same size.
+    pub fn enclose(out: &mut Vec<u8>, gap: Range<usize>, bodiless: &mut [u8]) {
+        let frame_bytes = bodiless.len() + out.len() - gap.end;
+        match bodiless.first_chunk_mut() {
+            Some(length) => *length = (frame_bytes as u32 - 4).to_be_bytes(),
+            // The reply to a one-way request.
+            None => return out.truncate(gap.start),
+        }
+        out.splice(gap, bodiless.iter().copied());
     }
 
     /// Appends a whole frame to `out`.

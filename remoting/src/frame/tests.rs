@@ -56,6 +56,20 @@ fn versions_have_their_names() {
 }
 
 #[test]
+fn a_body_is_enclosed_whatever_the_gap_before_it() {
+    let encode = |body: &[u8]| {
+        let mut frame = Vec::new();
+        Head::request(0, 7).encode(&mut frame, "", &(), body);
+        frame
+    };
+    for gap_bytes in [0, encode(b"").len(), 500] {
+        let mut out = [&b"before"[..], &vec![0; gap_bytes], b"body"].concat();
+        Head::enclose(&mut out, 6..6 + gap_bytes, &mut encode(b""));
+        assert_eq!(out, [&b"before"[..], &encode(b"body")].concat());
+    }
+}
+
+#[test]
 fn a_missing_or_bad_field_is_named() {
     let error =
         |header: &str| decode(framed(0, header.as_bytes(), b"")).unwrap().header::<Pull<'_>>().unwrap_err();

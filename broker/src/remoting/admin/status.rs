@@ -114,7 +114,7 @@ pub(super) fn runtime(call: &Call<'_>) -> Result<Vec<u8>> {
     let figures = crate::observe::StoreFigures::of(&broker.store)?;
     put("commitLogMinOffset", &figures.log_start);
     put("commitLogMaxOffset", &figures.log_end);
-    put("earliestMessageTimeStamp", &figures.oldest_ms.map_or(-1, |ms| ms as i64));
+    put("earliestMessageTimeStamp", &figures.oldest_ms.unwrap_or_else(now_ms));
     put("remainHowManyDataToFlush", &format!("{} B", figures.unsynced_bytes));
     put("commitLogDiskRatio", &format!("{:.2}", figures.used_ratio()));
     let [total, free] = [figures.space.total_bytes, figures.space.free_bytes].map(|bytes| bytes as f64 / GIB);
