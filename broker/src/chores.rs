@@ -24,10 +24,11 @@ pub(crate) async fn run(broker: &Arc<Broker>) {
         };
         Ok(broker.store.commit_until(end).await?)
     });
-    let sweep = every(SWEEP_INTERVAL, "release queue locks", || async {
+    let sweep = every(SWEEP_INTERVAL, "log locks and disagreements", || async {
         broker.clients.sweep(config.client_expiry);
         broker.offsets.resets.expire();
-        broker.leases.expire()
+        broker.leases.expire()?;
+        broker.clients.log_disputes(&broker.store)
     });
     let soonest_check = config.transaction_timeout.min(config.transaction_check_interval);
     let check = every(

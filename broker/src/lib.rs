@@ -76,7 +76,8 @@ impl Broker {
         store_host: watch::Receiver<SocketAddr>,
     ) -> Self {
         let (config, disk_pool) = (settings.current(), DiskPool::new());
-        let (clients, traffic) = (Arc::new(Clients::default()), Arc::new(Traffic::new()));
+        let clients = Arc::new(Clients::load(&store.lock(), config.sql_filters));
+        let traffic = Arc::new(Traffic::new());
         let topics =
             Arc::new(Topics::new(store.clone(), settings.clone(), traffic.clone(), registrar.clone()));
         let groups = Arc::new(Groups {

@@ -146,7 +146,10 @@ impl Server {
         registrar.stop().await;
         broker.stopping.store(true, Ordering::Relaxed);
         tokio::time::sleep(LINGER).await;
-        broker.clients.forget_all();
+        broker.clients.freeze();
+        if let Err(error) = broker.clients.log_disputes(&broker.store) {
+            tracing::error!("cannot note which groups disagree: {error}");
+        }
         close.cancel();
         serving.await;
         let stopped = tokio::task::spawn_blocking(|| workers.stop()).await.map_err(io::Error::from)?;

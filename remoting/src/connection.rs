@@ -32,6 +32,11 @@ pub trait Service: Send + 'static {
     /// Advances work that spans requests. Called after every run of requests, and whenever `cx` is woken.
     fn progress(&mut self, _cx: &mut Context<'_>, _out: &mut Vec<u8>) {}
 
+    /// Whether so much work has gathered that the rest of this read must wait for [`Self::progress`].
+    fn needs_progress(&self) -> bool {
+        false
+    }
+
     /// While this is pending nothing is read, which is how overload reaches the peer.
     fn poll_ready(&mut self, _cx: &mut Context<'_>) -> Poll<()> {
         Poll::Ready(())
@@ -188,7 +193,7 @@ impl<S: Service> Connection<S> {
             } else if let Err(refusal) = self.service.serve(&frame, &mut self.output) {
                 frame.reply_to().refuse(&mut self.output, &refusal);
             }
-            if self.output.len() >= WRITE_BYTES {
+            if self.output.len() >= WRITE_BYTES || self.service.needs_progress() {
                 self.backlog = true;
                 break;
             }

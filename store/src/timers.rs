@@ -293,6 +293,8 @@ impl Store {
     /// Cancels the waiting timers of `topic` with this unique id, and tells how many there were. There can be
     /// several when a producer sent a message again. This may wait for the disk.
     pub fn recall(&self, topic: &str, unique_id: &[u8], now_ms: u64) -> Result<usize> {
+        // Only what is visible can be found, and a producer has its handle even if its send timed out.
+        self.flush()?;
         // A timer that is being carried forward is for a moment nowhere to be found.
         let _no_carrying = self.carrying.read();
         let mut cancelled = 0;

@@ -93,3 +93,18 @@ fn a_shared_client_id_is_listed_once_and_warned_about() {
     broker.program.wait_for_line(&["agree again"]);
     assert_eq!(first.ok(members()).json(), json!({"consumerIdList": ["twin"]}));
 }
+
+#[test]
+fn a_queue_keeps_waiting_through_a_restart_until_the_others_can_be_back() {
+    let (mut broker, mut producer) = Broker::with_topic(&[]);
+    let (mut red, _blue) = (broker.join("a", &[(TOPIC, "red")]), broker.join("b", &[(TOPIC, "blue")]));
+    producer.ok(send_batch(TOPIC, &RED_BLUE_RED));
+    let own_filter = || pull(TOPIC, 1).with("subscription", "red");
+    let held = red.begin_held(own_filter().held());
+    broker.program.stop();
+    assert_eq!(red.finish(held).expect(PULL_NOT_FOUND, "agree").number("nextBeginOffset"), 1);
+
+    broker.restart().call(own_filter()).expect(PULL_NOT_FOUND, "agree");
+    broker.join("a", &[(TOPIC, "red")]).call(member_pull(TOPIC, 1)).expect(PULL_NOT_FOUND, "agree");
+    assert_eq!(broker.join("c", &[(TOPIC, "red || blue")]).ok(member_pull(TOPIC, 1)).bodies(), ["b", "r2"]);
+}

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::process::Command;
 
+use apogee_remoting::code::response::SUCCESS;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::harness::request::*;
@@ -93,4 +94,14 @@ fn connections_cannot_take_the_descriptors_that_the_store_needs() {
     broker.program.stop();
     assert!(!broker.program.output().contains("ERROR"));
     assert_eq!(broker.restart().messages(TOPIC).len(), 20);
+}
+
+#[test]
+fn small_requests_that_copy_large_messages_are_not_all_staged_at_once() {
+    let (broker, mut client) = Broker::with_topic(&["flushDiskType=ASYNC_FLUSH"]);
+    let position = client.ok(send(TOPIC, vec![b'x'; 4 << 20])).position();
+    let requests: Vec<_> = (1000..1020).flat_map(|opaque| send_back(position).encode(opaque)).collect();
+    client.socket.write_all(&requests).unwrap();
+    client.finish(1019).expect(SUCCESS, "");
+    broker.program.assert_memory_below(64);
 }

@@ -99,3 +99,24 @@ fn a_failed_sync_is_not_acknowledged_and_stops_the_broker() {
     producer.refused(send(TOPIC, "doomed"), SERVICE_NOT_AVAILABLE, "the disk has died");
     assert!(broker.failure().to_string().contains("the disk has died"));
 }
+
+#[test]
+fn a_send_that_timed_out_can_be_rolled_back_or_recalled() {
+    let broker = InProcess::start(&["syncFlushTimeout=100"]);
+    let (mut first, mut client) = (broker.connect(), broker.connect());
+    client.ok(create_topic(TOPIC, 1));
+    broker.disk.suffer(Fault::StalledSyncs);
+    first.begin(send(TOPIC, "first"));
+    broker.disk.wait_for_victim();
+    let half = client.call(send_half(TOPIC, "half")).expect(FLUSH_DISK_TIMEOUT, "");
+    let timer = send(TOPIC, "timer").property("UNIQ_KEY", "timer").property("TIMER_DELAY_SEC", 3600);
+    let timer = client.call(timer).expect(FLUSH_DISK_TIMEOUT, "");
+    let undoing = [roll_back(half.position()), recall(TOPIC, timer.field("recallHandle"))]
+        .map(|undo| client.begin_held(undo));
+    broker.disk.heal();
+    undoing.into_iter().for_each(|undo| drop(client.finish(undo).expect(SUCCESS, "")));
+
+    client.ok(commit(half.position()));
+    assert_eq!(client.bodies(TOPIC), ["first"]);
+    client.refused(query_key(TOPIC, "timer", 1), QUERY_NOT_FOUND, "");
+}

@@ -1,5 +1,6 @@
-//! Who is online: producers, and the members of each consumer group. Nothing here outlasts a restart.
+//! Who is online: producers, and the members of each consumer group. Only their disagreements outlast a restart.
 
+mod disputes;
 mod report;
 mod roster;
 
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogee_message::Record;
-use apogee_store::QueueKey;
+use apogee_store::{Catalog, QueueKey};
 use foldhash::HashMap;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -21,6 +22,7 @@ pub(crate) use roster::{Membership, Start, Subscription};
 
 use crate::consume::{Filter, Pull, Selection};
 use crate::error::{BrokerError, Result, require};
+use disputes::Remembered;
 use roster::Roster;
 
 const CLIENT_ID_BYTES_MAX: usize = 1024;
@@ -96,10 +98,13 @@ struct Online {
     by_id: Directory,
     producers: Directory,
     rosters: HashMap<Arc<str>, Roster>,
+    is_frozen: bool,
 }
 
-#[derive(Default)]
-pub(crate) struct Clients(Mutex<Online>);
+pub(crate) struct Clients {
+    online: Mutex<Online>,
+    remembered: Remembered,
+}
 
 pub(crate) fn check_id(client_id: &str) -> Result<()> {
     let fits = (1..=CLIENT_ID_BYTES_MAX).contains(&client_id.len());
@@ -108,10 +113,14 @@ pub(crate) fn check_id(client_id: &str) -> Result<()> {
 }
 
 impl Clients {
+    pub(crate) fn load(catalog: &Catalog, allow_sql: bool) -> Self {
+        Self { online: Mutex::default(), remembered: Remembered::load(catalog, allow_sql) }
+    }
+
     pub(crate) fn heartbeat(&self, connection: ConnectionId, link: &Arc<dyn Link>, heartbeat: Heartbeat) {
         let Heartbeat { client_id, producer_groups, memberships } = heartbeat;
         let consumer_groups: BTreeSet<_> = memberships.iter().map(|(group, _)| group.clone()).collect();
-        let online = &mut *self.0.lock();
+        let online = &mut *self.online.lock();
         // The Go client never unregisters. It only leaves a group out of its heartbeats.
         online.remove(connection, |group| !consumer_groups.contains(group));
         online.by_id.add(&client_id, connection);
@@ -132,7 +141,7 @@ impl Clients {
 
     /// Notes where replies for a client go. Its first request can come long before its first heartbeat.
     pub(crate) fn note_requester(&self, connection: ConnectionId, client_id: &str, link: Arc<dyn Link>) {
-        let online = &mut *self.0.lock();
+        let online = &mut *self.online.lock();
         match online.clients.get_mut(&connection) {
             Some(client) if client.is_only_a_requester() => client.heard = Instant::now(),
             None if check_id(client_id).is_ok() && online.by_id.get(client_id).next().is_none() => {
@@ -153,7 +162,7 @@ impl Clients {
         producer_group: Option<&str>,
         consumer_group: Option<&str>,
     ) {
-        let online = &mut *self.0.lock();
+        let online = &mut *self.online.lock();
         let Some(client) = online.clients.get_mut(&connection) else { return };
         if let Some(group) = producer_group.filter(|group| client.producer_groups.remove(*group)) {
             online.producers.remove(group, connection);
@@ -164,17 +173,21 @@ impl Clients {
     }
 
     pub(crate) fn disconnect(&self, connection: ConnectionId) {
-        self.0.lock().remove(connection, |_| true);
+        let mut online = self.online.lock();
+        if !online.is_frozen {
+            online.remove(connection, |_| true);
+        }
     }
 
-    /// Forgets everyone without telling anyone, so that a stopping broker causes no rebalance.
-    pub(crate) fn forget_all(&self) {
-        *self.0.lock() = Online::default();
+    /// From now on a closed connection stays a member. A stopping broker closes them one by one, which must
+    /// neither cause a rebalance nor leave a member that disagrees with the others alone.
+    pub(crate) fn freeze(&self) {
+        self.online.lock().is_frozen = true;
     }
 
     /// Drops the clients that have sent no heartbeat for `silence`, and repeats the warnings that still hold.
     pub(crate) fn sweep(&self, silence: Duration) {
-        let online = &mut *self.0.lock();
+        let online = &mut *self.online.lock();
         let silent: Vec<_> =
             online.clients.iter().filter(|(_, client)| client.heard.elapsed() > silence).collect();
         for (_, client) in silent.iter().filter(|(_, client)| !client.is_only_a_requester()) {
@@ -195,7 +208,7 @@ impl Clients {
     }
 
     pub(crate) fn is_member(&self, group: &str, client_id: &str) -> bool {
-        let online = self.0.lock();
+        let online = self.online.lock();
         online
             .by_id
             .get(client_id)
@@ -223,9 +236,17 @@ impl Clients {
     /// Gives the filters that apply to a pull, and whether the puller is a broadcasting member.
     pub(crate) fn begin_pull(&self, pull: &Pull<&str>, key: QueueKey) -> Result<(Selection, bool)> {
         let alone = || Some((Selection { own: pull.filter.clone()?, rivals: Vec::new() }, false));
-        self.with_roster(pull.group, |roster| roster.begin_pull(pull, key)).unwrap_or_else(alone).ok_or_else(
-            || BrokerError::NoSubscription { group: pull.group.to_owned(), topic: pull.topic.to_owned() },
-        )
+        let found = self.with_roster(pull.group, |roster| roster.begin_pull(pull, key)).unwrap_or_else(alone);
+        let (mut selection, is_broadcasting) = found.ok_or_else(|| BrokerError::NoSubscription {
+            group: pull.group.to_owned(),
+            topic: pull.topic.to_owned(),
+        })?;
+        let expected = self
+            .remembered
+            .filters(pull.group, pull.topic)
+            .filter(|filter| !is_broadcasting && ***filter != *selection.own);
+        selection.rivals.extend(expected.cloned());
+        Ok((selection, is_broadcasting))
     }
 
     /// Notes that a queue cannot go past `offset` until its group agrees.
@@ -235,14 +256,15 @@ impl Clients {
 
     /// Ends when the group's members or their subscriptions may have changed.
     pub(crate) async fn membership_change(&self, group: &str) {
-        if let Some(mut changes) = self.with_roster(group, |roster| roster.changes()) {
-            tokio::time::timeout(DISPUTE_RECHECK, changes.changed()).await.ok();
+        match self.with_roster(group, |roster| roster.changes()) {
+            Some(mut changes) => drop(tokio::time::timeout(DISPUTE_RECHECK, changes.changed()).await),
+            None => tokio::time::sleep(DISPUTE_RECHECK).await,
         }
     }
 
     /// A producer of the group. Successive turns go to different ones, in case one of them is stuck.
     pub(crate) fn producer_of(&self, group: &str, turn: u32) -> Option<Arc<dyn Link>> {
-        let online = self.0.lock();
+        let online = self.online.lock();
         let links = online.producers.get(group).map(|connection| &online.clients[connection].link);
         let responsive: Vec<_> = links.filter(|link| link.is_responsive()).collect();
         Some(responsive[(turn as usize).checked_rem(responsive.len())?].clone())
@@ -250,12 +272,12 @@ impl Clients {
 
     /// The newest connection of the client with this id.
     pub(crate) fn link_of(&self, client_id: &str) -> Option<Arc<dyn Link>> {
-        let online = self.0.lock();
+        let online = self.online.lock();
         online.by_id.get(client_id).next_back().map(|connection| online.clients[connection].link.clone())
     }
 
     fn with_roster<T>(&self, group: &str, visit: impl FnOnce(&mut Roster) -> T) -> Option<T> {
-        self.0.lock().rosters.get_mut(group).map(visit)
+        self.online.lock().rosters.get_mut(group).map(visit)
     }
 }
 

@@ -25,12 +25,12 @@ impl Client {
 
 impl Clients {
     pub(crate) fn online_groups(&self) -> Vec<Arc<str>> {
-        self.0.lock().rosters.keys().cloned().collect()
+        self.online.lock().rosters.keys().cloned().collect()
     }
 
     /// The members of a group, the newest connection last.
     pub(crate) fn members(&self, group: &str) -> Vec<(ClientInfo, Membership)> {
-        let online = self.0.lock();
+        let online = self.online.lock();
         let members = online.rosters.get(group).into_iter().flat_map(|roster| roster.memberships());
         members
             .map(|(connection, membership)| (online.clients[&connection].info(), membership.clone()))
@@ -39,7 +39,7 @@ impl Clients {
 
     /// The id of the client on a connection, if it is a member of the group.
     pub(crate) fn member_id(&self, group: &str, connection: ConnectionId) -> Option<Arc<str>> {
-        let online = self.0.lock();
+        let online = self.online.lock();
         online
             .clients
             .get(&connection)
@@ -49,7 +49,7 @@ impl Clients {
 
     /// The producers of one group, or of all.
     pub(crate) fn producers(&self, group: Option<&str>) -> BTreeMap<Arc<str>, Vec<ClientInfo>> {
-        let online = self.0.lock();
+        let online = self.online.lock();
         let groups =
             online.producers.0.iter().filter(|(name, _)| group.is_none_or(|group| group == &***name));
         groups
@@ -65,7 +65,7 @@ impl Clients {
     }
 
     pub(crate) fn groups_reading(&self, topic: &str) -> Vec<Arc<str>> {
-        let online = self.0.lock();
+        let online = self.online.lock();
         let reading = online.rosters.iter().filter(|(_, roster)| {
             roster.memberships().any(|(_, member)| member.subscriptions.contains_key(topic))
         });
@@ -85,7 +85,7 @@ impl Clients {
     }
 
     pub(crate) fn conflicts(&self) -> Vec<(Arc<str>, Conflict)> {
-        let online = self.0.lock();
+        let online = self.online.lock();
         let all = online.rosters.iter().flat_map(|(group, roster)| {
             roster.conflicts().iter().map(move |conflict| (group.clone(), conflict.clone()))
         });

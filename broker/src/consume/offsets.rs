@@ -53,7 +53,7 @@ impl Offsets {
         if is_first && let Some(topic) = log.topic_by_id(key.topic).map(|topic| topic.name.clone()) {
             note_subscription(log, group, &topic)?;
         }
-        if self.resets.target(group, key, None).is_none() {
+        if !self.resets.is_stale(group, key, offset) {
             log.commit_offset(group, key, offset);
         }
         Ok(())

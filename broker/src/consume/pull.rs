@@ -174,7 +174,7 @@ impl Pulls {
             "broadcasting is switched off for the group {group}"
         );
         let pulled = |outcome, next_offset| Pulled { outcome, next_offset, queue, key, messages: 0 };
-        if !is_broadcasting && let Some(target) = self.offsets.resets.target(group, key, Some(pull.offset)) {
+        if !is_broadcasting && let Some(target) = self.offsets.resets.redirect(group, key, pull.offset) {
             return Ok(pulled(Outcome::Moved, target));
         }
         match u64::try_from(pull.offset) {

@@ -57,23 +57,51 @@ pub(crate) struct ResetGuards {
 struct Guard {
     offset: u64,
     since: Instant,
+    /// Whether the queue has been pulled at the new offset.
+    is_followed: bool,
 }
 
 impl ResetGuards {
-    /// The offset that the group must go to before anything else counts. A pull from there lifts the guard.
+    /// The offset that a pull must be sent to instead of its own.
     #[inline]
-    pub(super) fn target(&self, group: &str, key: QueueKey, pull_offset: Option<i64>) -> Option<u64> {
+    pub(super) fn redirect(&self, group: &str, key: QueueKey, pull_offset: i64) -> Option<u64> {
+        self.with_guard(group, key, |guard| {
+            // A consumer that goes back again after following does so on purpose.
+            let is_over = guard.is_followed && pull_offset < guard.offset as i64;
+            guard.is_followed |= pull_offset == guard.offset as i64;
+            (is_over, (!guard.is_followed).then_some(guard.offset))
+        })?
+    }
+
+    /// Whether a commit is from before the reset. A lite pull consumer that was moved ahead goes on committing
+    /// its old offset until it gets a message.
+    #[inline]
+    pub(super) fn is_stale(&self, group: &str, key: QueueKey, offset: u64) -> bool {
+        let is_stale = self.with_guard(group, key, |guard| {
+            let is_current = guard.is_followed && offset >= guard.offset;
+            (is_current, !is_current)
+        });
+        is_stale.unwrap_or(false)
+    }
+
+    /// `visit` tells whether the guard has done its job, and gives a result.
+    #[inline]
+    fn with_guard<T>(
+        &self,
+        group: &str,
+        key: QueueKey,
+        visit: impl FnOnce(&mut Guard) -> (bool, T),
+    ) -> Option<T> {
         if !self.any.load(Ordering::Relaxed) {
             return None;
         }
         let mut by_group = self.by_group.lock();
         let guards = by_group.get_mut(group)?;
-        let target = guards.get(&key)?.offset;
-        if pull_offset == Some(target as i64) {
+        let (is_over, result) = visit(guards.get_mut(&key)?);
+        if is_over {
             guards.remove(&key);
-            return None;
         }
-        Some(target)
+        Some(result)
     }
 
     pub(crate) fn forget_group(&self, group: &str) {
@@ -83,7 +111,7 @@ impl ResetGuards {
     pub(crate) fn expire(&self) {
         let mut by_group = self.by_group.lock();
         by_group.retain(|_, guards| {
-            guards.retain(|_, guard| guard.since.elapsed() < GUARD_LIFETIME);
+            guards.retain(|_, guard| guard.is_followed || guard.since.elapsed() < GUARD_LIFETIME);
             !guards.is_empty()
         });
         self.any.store(!by_group.is_empty(), Ordering::Relaxed);
@@ -150,7 +178,7 @@ impl Offsets {
             log.commit_offset(group, key, offset);
             let guards = guards.entry(group.into()).or_default();
             if is_online {
-                guards.insert(key, Guard { offset, since: Instant::now() });
+                guards.insert(key, Guard { offset, since: Instant::now(), is_followed: false });
             } else {
                 guards.remove(&key);
             }
@@ -161,5 +189,27 @@ impl Offsets {
         drop(log);
         self.store.sync()?;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use apogee_store::TopicId;
+
+    use super::*;
+
+    #[test]
+    fn old_commits_are_ignored_until_the_consumer_commits_past_the_reset() {
+        let (guards, key) = (ResetGuards::default(), QueueKey { topic: TopicId::default(), queue_id: 0 });
+        let guard = Guard { offset: 500, since: Instant::now(), is_followed: false };
+        guards.by_group.lock().entry("g".into()).or_default().insert(key, guard);
+        guards.expire();
+
+        assert!(guards.is_stale("g", key, 600));
+        assert_eq!(guards.redirect("g", key, 300), Some(500));
+        assert_eq!(guards.redirect("g", key, 500), None);
+        assert!(guards.is_stale("g", key, 300));
+        assert!(!guards.is_stale("g", key, 501));
+        assert!(!guards.is_stale("g", key, 300));
     }
 }

@@ -23,6 +23,8 @@ use crate::observe::Traffic;
 const ORPHAN_WAIT: Duration = Duration::from_secs(72 * 3600);
 /// How many transactions are looked at under the store's lock at a time.
 const SCAN_STEP: usize = 1024;
+/// Giving up on a transaction copies its message, so a scan waits for the disk after this much.
+const STAGED_BYTES_MAX: u64 = 4 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Decision {
@@ -50,9 +52,13 @@ impl Transactions {
     pub(crate) fn end(&self, ending: &Ending<'_>, wait: Wait, scratch: &mut Vec<u8>) -> Result<Position> {
         let Ending { transaction, decision, .. } = *ending;
         let open = self.store.lock().transactions().get(&transaction).copied();
-        if open.is_none() && wait == Wait::Never {
-            // Telling a repeat from a contradiction takes a search.
-            return Err(StoreError::Cold.into());
+        // Telling a repeat from a contradiction takes a search. And a half message is still on its way to the disk
+        // if its producer was told of a timeout, or if it has just been carried forward.
+        if open.is_none_or(|open| open.location.position >= self.store.visible()) {
+            if wait == Wait::Never {
+                return Err(StoreError::Cold.into());
+            }
+            self.store.flush()?;
         }
         scratch.clear();
         let kind = match open {
@@ -148,6 +154,9 @@ impl Transactions {
                     tracing::error!(
                         "cannot check the transaction at commit-log offset {transaction}: {error}"
                     );
+                }
+                if self.store.visible() + STAGED_BYTES_MAX < self.store.lock().end() {
+                    self.store.flush()?;
                 }
             }
             self.store.commit();

@@ -4,6 +4,7 @@
 //! its replies leave together once the log is visible that far.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -34,8 +35,8 @@ pub(super) struct Acknowledgements {
     /// The requests that wait, and how many of them are in those groups.
     requests: VecDeque<Exchange>,
     grouped_count: usize,
-    /// The end of what has been staged since the last commit.
-    uncommitted: Option<Position>,
+    /// The ends of the first and the last of what has been staged since the last commit.
+    uncommitted: Option<Range<Position>>,
     timer: Pin<Box<Sleep>>,
 }
 
@@ -58,12 +59,19 @@ impl Acknowledgements {
     #[inline]
     pub(super) fn after(&mut self, end: Position, request: &Head) -> &mut Vec<u8> {
         self.requests.push_back(exchange(request, SUCCESS));
-        self.uncommitted = self.uncommitted.max(Some(end));
+        let staged = self.uncommitted.get_or_insert(end..end);
+        staged.end = staged.end.max(end);
         &mut self.replies
     }
 
     pub(super) fn has_uncommitted(&self) -> bool {
         self.uncommitted.is_some()
+    }
+
+    /// About how much the log has grown since this connection last committed.
+    #[inline]
+    pub(super) fn uncommitted_bytes(&self) -> u64 {
+        self.uncommitted.as_ref().map_or(0, |staged| staged.end - staged.start)
     }
 
     /// How many requests wait.
@@ -81,7 +89,7 @@ impl Acknowledgements {
         cx: &mut Context<'_>,
         out: &mut Vec<u8>,
     ) {
-        if let Some(end) = self.uncommitted.take() {
+        if let Some(Range { end, .. }) = self.uncommitted.take() {
             if end > store.visible() {
                 store.commit();
             }

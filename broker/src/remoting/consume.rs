@@ -25,6 +25,7 @@ const RECENT_FILTERS_MAX: usize = 16;
 impl Session {
     pub(super) fn pull(&mut self, request: &Frame<'_>, out: &mut Vec<u8>) -> Result<()> {
         let header: headers::Pull<'_> = request.header()?;
+        self.has_pulled = true;
         let has = |flag: i32| header.sys_flag & flag != 0;
         if has(pull_flag::CLASS_FILTER) {
             return Err(BrokerError::Unsupported("class filters are not supported; use SQL92".to_owned()));

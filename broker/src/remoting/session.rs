@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use apogee_message::Position;
 use apogee_remoting::code::response::SUCCESS;
@@ -32,6 +32,8 @@ const UNFINISHED_BYTES_MAX: usize = 128 << 20;
 const UNFINISHED_REQUEST_BYTES: usize = 1 << 10;
 /// How many requests of one connection may be served by tasks of their own.
 const OWN_TASKS_MAX: usize = 8;
+/// A small request can append a large message, as a send-back does, so one read is not a bound by itself.
+const UNCOMMITTED_BYTES_MAX: u64 = 4 << 20;
 /// Replies that finish together are sent when this much has gathered.
 const GATHER_BYTES: usize = 128 << 10;
 
@@ -59,6 +61,7 @@ pub(crate) struct Session {
     pub(super) holds: Arc<Holds>,
     /// Only a connection that has sent messages is slowed down when the disk is behind.
     pub(super) has_sent: bool,
+    pub(super) has_pulled: bool,
     /// The filters that recent pulls carried, so that they are not parsed for each.
     pub(super) recent_filters: Vec<Arc<Filter>>,
     pub(super) pull_header_bytes: usize,
@@ -85,6 +88,7 @@ impl Session {
             own_tasks: Arc::new(Semaphore::new(OWN_TASKS_MAX)),
             holds: Arc::new(Holds::new()),
             has_sent: false,
+            has_pulled: false,
             recent_filters: Vec::new(),
             pull_header_bytes: 0,
             tally: Tally::default(),
@@ -155,15 +159,17 @@ impl Session {
 
     pub(super) fn on_disk_pool(&mut self, request: &Frame<'_>, handler: DiskHandler) -> Result<()> {
         let (broker, owned) = (self.broker.clone(), request.clone().into_owned());
-        let (store, mut reply) = (broker.store.clone(), Vec::new());
-        let work = self
-            .disk_pool
-            .run(move || handler(&broker, &owned, Wait::IfNeeded, &mut reply).map(|end| (end, reply)));
-        self.later(request, async move {
-            let (end, reply) = work.await?;
-            store.commit_until(end.unwrap_or_default()).await?;
+        let work = self.disk_pool.run(move || {
+            let mut reply = Vec::new();
+            // Flushed within the connection's turn, which bounds what such requests can stage.
+            if handler(&broker, &owned, Wait::IfNeeded, &mut reply)?
+                .is_some_and(|end| end > broker.store.visible())
+            {
+                broker.store.flush()?;
+            }
             Ok(reply)
-        })
+        });
+        self.later(request, work)
     }
 
     /// A client has one connection for all of its queues, and its task is on one core. When requests come several
@@ -256,11 +262,21 @@ impl Service for Session {
         self.broker.traffic.hand_in(&mut self.tally, arrived);
     }
 
+    #[inline]
+    fn needs_progress(&self) -> bool {
+        self.acknowledgements.uncommitted_bytes() >= UNCOMMITTED_BYTES_MAX
+    }
+
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.unfinished_bytes >= UNFINISHED_BYTES_MAX {
             return Poll::Pending;
         }
-        if self.has_sent { self.broker.store.poll_room(cx) } else { Poll::Ready(()) }
+        if self.has_sent {
+            ready!(self.broker.store.poll_room(cx));
+            // A consumer sends now and then, and must not be held up for that by a later stall.
+            self.has_sent = !self.has_pulled;
+        }
+        Poll::Ready(())
     }
 
     fn input_ended(&mut self) {
@@ -273,7 +289,9 @@ impl Service for Session {
     }
 
     fn release_spare_memory(&mut self) {
-        (self.scratch, self.offset_ids, self.answered, self.tally) = Default::default();
+        self.broker.traffic.hand_in(&mut self.tally, None);
+        (self.scratch, self.offset_ids, self.tally) = Default::default();
+        self.answered.shrink_to_fit();
         self.acknowledgements.release_spare_memory();
     }
 }

@@ -126,12 +126,10 @@ impl Session {
         let (member, position) =
             (self.member(header.group, header.client_id)?, position_in(header.offset_id)?);
         let (broker, owned) = (self.broker.clone(), request.clone().into_owned());
+        let reading = broker.clone();
+        let record = self.disk_pool.run(move || reading.lookup.by_position(position, None, Wait::IfNeeded));
         self.later(request, async move {
-            let reading = broker.clone();
-            let record = broker
-                .disk_pool
-                .run(move || reading.lookup.by_position(position, None, Wait::IfNeeded))
-                .await?;
+            let record = record.await?;
             let message = decode_verified(&record).message;
             let header = headers::ConsumeDirectly {
                 broker_name: Some(&broker.config.broker_name),

@@ -1,6 +1,6 @@
 //! Groups' progress: showing it and moving it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use apogee_remoting::bodies::{
     self, AllConsumeStats, AllOffsets, ConsumeStats, GroupList, QueueOffsets, TimeSpan, TimeSpans, TopicList,
@@ -48,7 +48,10 @@ pub(super) fn of_group(call: &Call<'_>) -> Result<Vec<u8>> {
     let (headers::ConsumeStats { group, topic, topics }, progress) =
         (call.request.header()?, &call.broker.progress);
     let queues = match topics.or(topic) {
-        Some(topics) => topics.split(';').flat_map(|topic| progress.in_topic(group, topic)).collect(),
+        Some(topics) => BTreeSet::from_iter(topics.split(';'))
+            .into_iter()
+            .flat_map(|topic| progress.in_topic(group, topic))
+            .collect(),
         None => progress.of_group(group),
     };
     call.reply(&stats_of(call, group, &queues)?)
