@@ -338,3 +338,17 @@ impl Locked<'_> {
         Ok(is_pending)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_that_counts_too_few_timers_causes_no_underflow() {
+        let mut timers = PendingTimers::default();
+        timers.add(Position(0), Position(7), 0);
+        timers.0.get_mut(&Position(0)).unwrap().count = 0;
+        timers.settle(Position(7), 0);
+        assert_eq!(timers.count(), 0);
+    }
+}
