@@ -20,6 +20,17 @@ fn warmed_up(settings: &[&str]) -> (InProcess, Connection) {
     (broker, producer)
 }
 
+/// An impatient broker, the connection whose send is stuck in a sync, and another connection.
+fn stalled_in_a_sync() -> (InProcess, Connection, Connection) {
+    let broker = InProcess::start(&["syncFlushTimeout=100"]);
+    let (mut first, mut client) = (broker.connect(), broker.connect());
+    client.ok(create_topic(TOPIC, 1));
+    broker.disk.suffer(Fault::StalledSyncs);
+    first.begin(send(TOPIC, "first"));
+    broker.disk.wait_for_victim();
+    (broker, first, client)
+}
+
 #[test]
 fn a_stall_fails_no_send_and_holds_up_no_consumer() {
     for (mode, stall) in [
@@ -48,12 +59,7 @@ fn a_stall_fails_no_send_and_holds_up_no_consumer() {
 
 #[test]
 fn a_send_that_waits_too_long_is_told_so_and_stored_all_the_same() {
-    let broker = InProcess::start(&["syncFlushTimeout=100"]);
-    let (mut first, mut client) = (broker.connect(), broker.connect());
-    client.ok(create_topic(TOPIC, 1));
-    broker.disk.suffer(Fault::StalledSyncs);
-    first.begin(send(TOPIC, "first"));
-    broker.disk.wait_for_victim();
+    let (broker, _first, mut client) = stalled_in_a_sync();
     let reply = client.call(send(TOPIC, "second")).expect(FLUSH_DISK_TIMEOUT, "syncFlushTimeout");
     let creating = client.call(send("new", "third")).expect(FLUSH_DISK_TIMEOUT, "syncFlushTimeout");
     assert!(client.messages(TOPIC).is_empty());
@@ -102,12 +108,7 @@ fn a_failed_sync_is_not_acknowledged_and_stops_the_broker() {
 
 #[test]
 fn a_send_that_timed_out_can_be_rolled_back_or_recalled() {
-    let broker = InProcess::start(&["syncFlushTimeout=100"]);
-    let (mut first, mut client) = (broker.connect(), broker.connect());
-    client.ok(create_topic(TOPIC, 1));
-    broker.disk.suffer(Fault::StalledSyncs);
-    first.begin(send(TOPIC, "first"));
-    broker.disk.wait_for_victim();
+    let (broker, _first, mut client) = stalled_in_a_sync();
     let half = client.call(send_half(TOPIC, "half")).expect(FLUSH_DISK_TIMEOUT, "");
     let timer = send(TOPIC, "timer").property("UNIQ_KEY", "timer").property("TIMER_DELAY_SEC", 3600);
     let timer = client.call(timer).expect(FLUSH_DISK_TIMEOUT, "");
